@@ -1,0 +1,70 @@
+"""The only view of the model that a black-box attack gets (lecture 9.3 and 9.4)."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.classifier import Classifier, Model, borrowed
+
+
+class Oracle:
+    """Answers queries, counts them for each example, and refuses any beyond the budget.
+
+    `reveals="scores"` answers with log-probabilities, and `"label"` with the predicted class.
+    `queries` has one count for each example attacked. Further attacks on the same batch draw on
+    the same budget; another batch starts a new count.
+    """
+
+    def __init__(self, model: Model, budget: int = 1000, reveals: str = "scores") -> None:
+        checks.count(budget, "budget")
+        checks.choice(reveals, "reveals", ("scores", "label"))
+        self.budget = budget
+        self.reveals = reveals
+        self.queries = torch.zeros(0, dtype=torch.long)
+        self._model = model
+        self._batch: Tensor | None = None
+
+    @property
+    def remaining(self) -> Tensor:
+        return self.budget - self.queries
+
+    def open(self, x: Tensor, **labels: Tensor | None) -> None:
+        """Name the batch that the next queries are about. Attacks do this themselves."""
+        old = self._batch
+        if old is None or old.device != x.device or not torch.equal(old, x):
+            with torch.inference_mode(False):
+                self._batch = x.detach().clone()
+                self.queries = torch.zeros(len(x), dtype=torch.long, device=x.device)
+        self._classifier = Classifier(self._model, x, **labels)
+
+    def __getitem__(self, rows: slice) -> "Oracle":
+        """The oracle for a slice of the batch. It shares this one's counts."""
+        part = copy.copy(self)
+        part.queries = self.queries[rows]
+        return part
+
+    def __call__(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Answer for each point and charge it to example `rows[i]` (by default, example i)."""
+        if self._batch is None:
+            self.open(points)
+        if rows is None:
+            rows = torch.arange(len(points), device=points.device)
+        cost = torch.bincount(rows, minlength=len(self.queries))
+        if len(rows) != len(points) or len(cost) != len(self.queries):
+            raise ValueError(
+                f"{len(points)} points do not match the {len(self.queries)} examples; "
+                "pass rows, the example that each point belongs to"
+            )
+        if (cost > self.remaining).any():
+            raise ValueError(f"this query exceeds the budget of {self.budget}; check `remaining`")
+        self.queries += cost
+        with borrowed(self._model, points, seed=int(self.queries.sum())):
+            logits = self._classifier.logits(points)
+        return logits.log_softmax(1) if self.reveals == "scores" else logits.argmax(1)
+
+    def labels(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The predicted class, whichever kind of answer this oracle gives."""
+        answer = self(points, rows)
+        return answer.argmax(1) if self.reveals == "scores" else answer

@@ -1,0 +1,121 @@
+"""Call a user's model safely: in eval mode, in chunks, and always for logits."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+Model = Callable[[Tensor], Tensor]
+
+CHUNK_VALUES = 2**16  # input values a pass: 256 digits or 83 MNIST images stay in the CPU cache
+
+
+def chunks(x: Tensor, scale: float = 1) -> list[slice]:
+    """Split the rows of x evenly into pieces of bounded size."""
+    values = CHUNK_VALUES * scale * (1 if x.is_cpu else 32)
+    most = max(4, min(4096, int(values / math.prod(x.shape[1:]))))
+    pieces = math.ceil(len(x) / most)
+    return [slice(len(x) * i // pieces, len(x) * (i + 1) // pieces) for i in range(pieces)]
+
+
+@contextmanager
+def borrowed(model: object, x: Tensor, seed: int | None = None) -> Iterator[None]:
+    """Put the model in eval mode; afterwards restore its flags and the global generators.
+
+    Only a randomised model draws from the global generator. `seed` makes its draws repeatable.
+    """
+    owner = getattr(model, "__self__", model)  # also covers `network.forward`
+    training = [m for m in owner.modules() if m.training] if isinstance(owner, nn.Module) else []
+    generators = [torch.default_generator]
+    if x.is_cuda:
+        generators.append(torch.cuda.default_generators[x.device.index])
+    states = [generator.get_state() for generator in generators]
+    try:
+        for module in training:
+            module.training = False
+        if seed is not None:
+            for generator in generators:
+                generator.manual_seed(seed)
+        yield
+    finally:
+        for module in training:
+            module.training = True
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+class Classifier:
+    """A model as attacks see it: any batch of inputs, flattened or not, to (N, classes) logits.
+
+    A single output is read as two classes, and probabilities are turned back into logits. The
+    first call decides which applies, so that checking costs no extra pass.
+    """
+
+    def __init__(self, model: Model, x: Tensor, **labels: Tensor | None) -> None:
+        if not callable(model):
+            raise ValueError(f"model is a {type(model).__name__}; pass a callable: batch -> logits")
+        self.model = model
+        self.shape = x.shape[1:]
+        self.labels = labels
+        self.gives_probabilities: bool | None = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        # The copy protects x from models that normalise in place.
+        out = self.model(x.reshape(len(x), *self.shape).clone())
+        if self.gives_probabilities is None:
+            self._inspect(out, len(x))
+        if out.ndim == 1 or out.shape[1] == 1:
+            out = out.reshape(-1, 1)
+            out = torch.cat([1 - out if self.gives_probabilities else 0 * out, out], 1)
+        if self.gives_probabilities:
+            return out.clamp_min(torch.finfo(out.dtype).tiny).log()
+        return out
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        """Logits without gradients, for a non-empty batch of any size."""
+        return torch.cat([self(x[rows]) for rows in chunks(x)])
+
+    def _inspect(self, out: Tensor, n: int) -> None:
+        if not isinstance(out, Tensor) or not out.is_floating_point():
+            seen = out.dtype if isinstance(out, Tensor) else type(out).__name__
+            raise ValueError(f"model returned {seen}; wrap it so that it returns a float tensor")
+        if out.ndim not in (1, 2) or len(out) != n:
+            raise ValueError(f"model returned shape {tuple(out.shape)}; return ({n}, classes)")
+        single = out.ndim == 1 or out.shape[1] == 1
+        classes = 2 if single else out.shape[1]
+        for name, labels in self.labels.items():
+            if labels is not None and (largest := labels.max().item()) >= classes:
+                raise ValueError(
+                    f"{name} holds {largest} but the model has {classes} classes; "
+                    f"use indices from 0 to {classes - 1}"
+                )
+        low, high = (bound.item() for bound in out.detach().aminmax())
+        if not high < math.inf:
+            raise ValueError(f"model returned {high} for x; it must return finite logits")
+        if single and low >= 0 and high <= 1:
+            self.gives_probabilities = self._ends_in_sigmoid(out)
+        else:
+            self.gives_probabilities = low >= 0 and bool(((out.sum(-1) - 1).abs() < 1e-4).all())
+
+    def _ends_in_sigmoid(self, out: Tensor) -> bool:
+        """One output in [0, 1] could be a logit or a probability; the graph tells which."""
+        with torch.inference_mode(False), torch.enable_grad():
+            probe = torch.zeros(1, *self.shape, dtype=out.dtype, device=out.device)
+            node = self.model(probe.requires_grad_().clone()).grad_fn
+        while node is not None and node.name().startswith(("View", "Squeeze", "Select", "Reshape")):
+            node = node.next_functions[0][0]
+        return node is not None and node.name().startswith("Sigmoid")
+
+
+def input_gradient(values: Tensor, x: Tensor, *, keep_graph: bool = False) -> Tensor:
+    """Gradient of each row's value with respect to that row of x. Weights get no `.grad`."""
+    if not values.requires_grad:
+        raise ValueError(
+            "model gives no gradient (it detaches or runs under no_grad); "
+            "make it differentiable, or wrap it in advlab.Oracle and use a black-box attack"
+        )
+    (g,) = torch.autograd.grad(values.sum(), x, retain_graph=keep_graph, materialize_grads=True)
+    return g.nan_to_num()

@@ -1,0 +1,1 @@
+"""One module for each `advlab` command, each with `main(argv)`."""

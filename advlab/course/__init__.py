@@ -1,0 +1,1 @@
+"""What the course needs beyond the algorithms: demos, the report and homework."""

@@ -1,0 +1,112 @@
+"""What one demo shows, as data. The terminal, the JSON file and the report all read it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+Cell = str | int | float
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[Cell]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One (C, H, W) image. `signed` marks a perturbation or a gradient."""
+
+    caption: str
+    image: Tensor
+    signed: bool = False
+
+
+@dataclass(frozen=True)
+class Images:
+    """Rows of pictures."""
+
+    title: str
+    rows: Sequence[Sequence[Panel]]
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    x_label: str
+    y_label: str
+    x: Sequence[float]
+    series: Mapping[str, Sequence[float]]
+    log_x: bool = False
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    x_label: str
+    y_label: str
+    columns: Sequence[str]
+    rows: Mapping[str, Sequence[float]]
+
+
+Picture = Images | Curves | Heatmap
+
+
+@dataclass
+class Page:
+    """A demo reads `seed` and `options` from its page, and writes its results to it."""
+
+    script: str
+    number: str
+    section: str
+    title: str
+    seed: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    blocks: list[str | Table | Images] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return f"{self.script}.{self.number}"
+
+    @property
+    def tables(self) -> list[Table]:
+        return [block for block in self.blocks if isinstance(block, Table)]
+
+    def setup(self, threat: str, settings: str) -> None:
+        """State the threat model, and everything needed to repeat the numbers (lecture 8.2)."""
+        self.blocks.append(f"Threat model: {threat}\nSettings: {settings}")
+
+    def say(self, *lines: str) -> None:
+        self.blocks.append("\n".join(lines))
+
+    def notice(self, text: str) -> None:
+        """The one thing to take away, worded from the measured result."""
+        self.blocks.append(f"Notice: {text}")
+
+    def table(self, title: str, columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+        cells = [[_plain(cell) for cell in row] for row in rows]
+        self.blocks.append(Table(title, list(columns), cells))
+
+    def art(self, title: str, *panels: Panel) -> None:
+        """Show images side by side: as ASCII art in the terminal, and as a picture."""
+        self.blocks.append(Images(title, [panels]))
+        self.plot(Images(title, [panels]))
+
+    def plot(self, picture: Picture) -> None:
+        """Add a picture for `--plot` and the report only."""
+        self.pictures.append(picture)
+
+    def record(self, figures: Mapping[str, Any], prefix: str | None = None) -> None:
+        """Keep numbers for the JSON file, under ids such as "01.3." + "acc.clean"."""
+        for name, value in figures.items():
+            self.figures[f"{prefix or self.id}.{name}"] = _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if hasattr(value, "item") else value
+    return int(value) if isinstance(value, bool) else value

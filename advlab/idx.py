@@ -1,0 +1,53 @@
+"""Read the IDX files that MNIST comes in."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MOST_BYTES = 2**31
+
+
+def read_idx(path: Path) -> Tensor:
+    """The array of bytes in an IDX file, which may be gzipped (*.gz)."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            zero, kind, dimensions = struct.unpack(">HBB", file.read(4))
+            if (zero, kind) != (0, 8):
+                raise ValueError(f"{path} is not an IDX file of unsigned bytes")
+            shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
+            if (size := math.prod(shape)) > MOST_BYTES:
+                raise ValueError(f"{path} claims {size} bytes; the limit is {MOST_BYTES}")
+            data = file.read(size)
+    except (struct.error, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    if len(data) != size:
+        raise ValueError(f"{path} is cut short: {len(data)} of {size} bytes")
+    return torch.from_numpy(np.frombuffer(data, np.uint8).reshape(shape).copy())
+
+
+def load_mnist(folder: Path, split: str, n: int | None = None) -> tuple[Tensor, Tensor]:
+    """The first n images, (n, 1, H, W) in [0, 1], and labels of the "train" or "test" split."""
+    prefix = {"train": "train", "test": "t10k"}[split]
+    images = read_idx(_find(folder, f"{prefix}-images-idx3-ubyte"))
+    labels = read_idx(_find(folder, f"{prefix}-labels-idx1-ubyte"))
+    if images.ndim != 3 or labels.shape != (len(images),):
+        raise ValueError(
+            f"{folder}: images shaped {tuple(images.shape)} do not match labels shaped "
+            f"{tuple(labels.shape)}"
+        )
+    return images[:n, None] / 255, labels[:n].long()
+
+
+def _find(folder: Path, name: str) -> Path:
+    pattern = re.compile(name.replace("-", "[-._]") + r"(\.gz)?", re.IGNORECASE)
+    for path in sorted(folder.iterdir()):
+        if pattern.fullmatch(path.name) and path.is_file():
+            return path
+    raise ValueError(f"{folder} has no {name} or {name}.gz; name the folder of MNIST's IDX files")

@@ -1,0 +1,41 @@
+"""python -m benchmarks.attacks: every attack beside its peers, as Markdown tables."""
+
+import argparse
+import pkgutil
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from advlab.console import run_and_exit
+from benchmarks import cases, subjects
+from benchmarks.harness import measure
+
+
+def main() -> None:
+    families = [module.name for module in pkgutil.iter_modules(cases.__path__)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--family", nargs="+", choices=families, default=families)
+    parser.add_argument("--case", nargs="+", help="only the cases with these names")
+    parser.add_argument("--batch", nargs="+", type=int, help="only these batch sizes")
+    parser.add_argument("--mnist", type=Path, help="folder of IDX files: adds an MNIST network")
+    parser.add_argument("--photos", type=Path, help="folder of photos: adds ResNet-18")
+    parser.add_argument("--limit", type=float, default=30, help="seconds for one run (30)")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    tasks = [subjects.digits()]
+    tasks += [subjects.mnist(args.mnist)] if args.mnist else []
+    tasks += [subjects.resnet18(args.photos)] if args.photos else []
+    for family in args.family:
+        for case in import_module(f"benchmarks.cases.{family}").CASES:
+            if args.case and case.name not in args.case:
+                continue
+            for task in tasks:
+                for n in case.batches.get(task.subject, ()):
+                    for entrant in case.entrants if not args.batch or n in args.batch else ():
+                        result = measure(case, entrant, task.first(n), args.limit)
+                        print(case.name, task.subject, n, entrant, result, flush=True)
+
+
+if __name__ == "__main__":
+    run_and_exit(main)

@@ -1,0 +1,64 @@
+"""The models and inputs that the benchmarks attack."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import adv_data
+import models
+from advlab.idx import load_mnist
+from advlab.seeds import Random
+from benchmarks.harness import Task
+
+
+def digits() -> Task:
+    return _task("digits", models.load_model_a(), *adv_data.test_set(), eps=0.08, classes=10)
+
+
+def mnist(folder: Path) -> Task:
+    """An ordinary network, without Model A's tuned memory layout."""
+
+    def network() -> nn.Module:
+        return nn.Sequential(
+            nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU(),
+            nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10),
+        )  # fmt: skip
+
+    model = models.train("MNIST network", network, *load_mnist(folder, "train"), 0, epochs=2)
+    return _task("mnist", model, *load_mnist(folder, "test", 2000), eps=0.1, classes=10)
+
+
+def resnet18(photos: Path) -> Task:
+    """Random 224 x 224 crops of the photos in a folder, labelled by the model."""
+    import timm
+    from PIL import Image
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    config = timm.data.resolve_model_data_config(network)
+    model = nn.Sequential(_Normalise(config["mean"], config["std"]), network).eval()
+    paths = sorted(path for path in photos.iterdir() if path.suffix in (".png", ".jpg"))
+    images = [torch.tensor(np.array(Image.open(p).convert("RGB"))).permute(2, 0, 1) for p in paths]
+    random, crops = Random(0), []
+    for i in range(40):
+        image = images[i % len(images)]
+        top, left = (int(random.integers(side - 223, 1)) for side in image.shape[1:])
+        crops.append(image[:, top : top + 224, left : left + 224] / 255)
+    x = torch.stack(crops)
+    with torch.no_grad():
+        return _task("resnet18", model, x, model(x).argmax(1), eps=2 / 255, classes=1000)
+
+
+class _Normalise(nn.Module):
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.mean, self.std = torch.tensor(mean).view(3, 1, 1), torch.tensor(std).view(3, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+def _task(name: str, model: nn.Module, x: Tensor, y: Tensor, eps: float, classes: int) -> Task:
+    target = (y + 1 + Random(0).integers(classes - 1, len(y))) % classes
+    return Task(name, model, x, y, target, eps, classes)

@@ -1,0 +1,1 @@
+"""Demos beyond the lecture. Run one with `python -m extras.NAME`."""
