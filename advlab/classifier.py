@@ -1,11 +1,14 @@
 """Call a user's model safely: in eval mode, in chunks, and always for logits."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+
+from advlab.seeds import derive
 
 Model = Callable[[Tensor], Tensor]
 
@@ -22,22 +25,24 @@ def chunks(x: Tensor, scale: float = 1) -> list[slice]:
 
 @contextmanager
 def borrowed(model: object, x: Tensor, seed: int | None = None) -> Iterator[None]:
-    """Put the model in eval mode; afterwards restore its flags and the global generators.
+    """Put the model in eval mode, and restore its flags afterwards.
 
-    Only a randomised model draws from the global generator. `seed` makes its draws repeatable.
+    A randomised model draws from torch's global generator. With a `seed` those draws repeat and
+    the generator is restored too, except in worker threads, which would disturb each other.
     """
     owner = getattr(model, "__self__", model)  # also covers `network.forward`
     training = [m for m in owner.modules() if m.training] if isinstance(owner, nn.Module) else []
-    generators = [torch.default_generator]
-    if x.is_cuda:
-        generators.append(torch.cuda.default_generators[x.device.index])
+    generators = []
+    if seed is not None and threading.current_thread() is threading.main_thread():
+        generators.append(torch.default_generator)
+        if x.is_cuda:
+            generators.append(torch.cuda.default_generators[x.device.index])
     states = [generator.get_state() for generator in generators]
     try:
         for module in training:
             module.training = False
-        if seed is not None:
-            for generator in generators:
-                generator.manual_seed(seed)
+        for generator in generators:
+            generator.manual_seed(derive(seed or 0, "model"))
         yield
     finally:
         for module in training:

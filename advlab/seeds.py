@@ -12,12 +12,15 @@ def derive(seed: int, *purpose: object) -> int:
 
 
 class Random:
-    """Seeded draws with the dtype and device of the tensor `like`."""
+    """Seeded draws with the dtype and device of the tensor `like`.
 
-    def __init__(self, seed: int, like: torch.Tensor | None = None) -> None:
+    The seed None draws from torch's global generator.
+    """
+
+    def __init__(self, seed: int | None, like: torch.Tensor | None = None) -> None:
         self.dtype = torch.float32 if like is None else like.dtype
         self.device = torch.device("cpu") if like is None else like.device
-        self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.generator = None if seed is None else torch.Generator(self.device).manual_seed(seed)
 
     def _empty(self, shape: tuple[int, ...]) -> torch.Tensor:
         return torch.empty(shape, dtype=self.dtype, device=self.device)

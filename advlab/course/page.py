@@ -52,7 +52,15 @@ class Heatmap:
     rows: Mapping[str, Sequence[float]]
 
 
-Picture = Images | Curves | Heatmap
+@dataclass(frozen=True)
+class Sweep:
+    """The same pictures at several values of eps: a slider in the report."""
+
+    title: str
+    frames: Mapping[float, Images]
+
+
+Picture = Images | Curves | Heatmap | Sweep
 
 
 @dataclass
