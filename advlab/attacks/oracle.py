@@ -8,6 +8,10 @@ from torch import Tensor
 from advlab import checks
 from advlab.classifier import Classifier, Model, borrowed
 
+# Log-probabilities hide the size of the logits, and so of their rounding errors. An attack that
+# reads them counts a success only this far past the boundary.
+DEPTH = 1e-4
+
 
 class Oracle:
     """Answers queries, counts them for each example, and refuses any beyond the budget.
@@ -29,6 +33,13 @@ class Oracle:
     @property
     def remaining(self) -> Tensor:
         return self.budget - self.queries
+
+    def require_scores(self) -> None:
+        if self.reveals != "scores":
+            raise ValueError(
+                "this attack needs scores but the oracle reveals only the label; "
+                "use hop_skip_jump or boundary, or Oracle(model, reveals='scores')"
+            )
 
     def open(self, x: Tensor, **labels: Tensor | None) -> None:
         """Name the batch that the next queries are about. Attacks do this themselves."""
