@@ -1,0 +1,94 @@
+"""The Jacobian saliency map attack: change few pixels, two at a time."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.attacks.contract import attack
+from advlab.attacks.goal import Goal
+from advlab.classifier import Model, input_gradient
+
+MOST_CANDIDATES = 256  # bounds the table of pairs; real networks leave a few dozen
+
+
+@attack
+def jsma(
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    *,
+    target: Tensor | int,
+    max_pixels: int | None = None,
+    outputs: str = "logits",
+    darken: bool = False,
+) -> Tensor:
+    """Jacobian saliency map attack. Lecture 7.1; Papernot et al. 2016.
+
+        alpha = sum over the pair of d out_t / d x,   beta = the same for all other classes
+        set the pair with the largest -alpha * beta, where alpha > 0 > beta, to 1
+
+    `out` is the "logits" or the "probabilities"; `darken` sets pixels to 0, with the signs
+    reversed. It stops at the target, at `max_pixels` (by default a seventh of the input's values)
+    or when no pair qualifies, and returns its attempt even then.
+    """
+    checks.choice(outputs, "outputs", ("logits", "probabilities"))
+    if target is None:
+        raise ValueError("target is None but JSMA is targeted; pass a class, or use greedy_l0")
+    goal, x_adv = Goal.of(y, target), x.flatten(1).clone()
+    budget = max(2, x[0].numel() // 7) if max_pixels is None else max_pixels
+    extreme, sign = (0.0, -1) if darken else (1.0, 1)
+    rows = torch.arange(len(x), device=x.device)
+    for _ in range(min(budget, x[0].numel()) // 2):
+        point, aim = x_adv[rows].requires_grad_(), goal[rows]
+        logits = model(point)
+        going = ~aim.reached(logits)
+        if not going.any():
+            break
+        alpha, beta = jacobian_sums(logits, point, aim, outputs)
+        pair, qualifies = best_pair(sign * alpha, sign * beta, point != extreme)
+        going &= qualifies
+        rows = rows[going]
+        if len(rows) == 0:
+            break
+        x_adv[rows[:, None], pair[going]] = extreme
+    return x_adv
+
+
+def jacobian_sums(logits: Tensor, x: Tensor, goal: Goal, outputs: str) -> tuple[Tensor, Tensor]:
+    """The target's row of the Jacobian, and the sum of all other rows: two passes at most."""
+    assert goal.target is not None
+    index = goal.target[:, None]
+    if outputs == "probabilities":  # they add up to 1, so the others lose what the target gains
+        alpha = input_gradient(logits.softmax(1).gather(1, index), x)
+        return alpha, -alpha
+    alpha = input_gradient(logits.gather(1, index), x, keep_graph=True)
+    return alpha, input_gradient(logits.scatter(1, index, 0), x)
+
+
+def best_pair(alpha: Tensor, beta: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's most salient pair of `free` pixels, (N, 2), and whether it qualifies, (N,)."""
+    gain, relief = alpha.where(free, -math.inf), (-beta).where(free, -math.inf)
+    pixels = _candidates(gain, relief)
+    gain, relief = gain.gather(1, pixels).double(), relief.gather(1, pixels).double()
+    gains = (gain[:, :, None] + gain[:, None]).relu_()
+    reliefs = (relief[:, :, None] + relief[:, None]).relu_()
+    saliency, place = (gains * reliefs).triu_(1).flatten(1).max(1)
+    n = pixels.shape[1]
+    return pixels.gather(1, torch.stack([place // n, place % n], 1)), saliency > 0
+
+
+def _candidates(gain: Tensor, relief: Tensor) -> Tensor:
+    """The few pixels that can be in the best pair, so that no table of all pairs is needed.
+
+    A pixel that two others beat in both gain and relief can always be swapped for one of them.
+    """
+    order = gain.argsort(dim=1, descending=True)
+    relief = relief.gather(1, order)
+    first = relief.cummax(1).values  # the largest relief so far, and then the second largest
+    second = relief[:, 1:].minimum(first[:, :-1]).cummax(1).values
+    unbeaten = torch.ones_like(relief, dtype=torch.bool)
+    unbeaten[:, 2:] = relief[:, 2:] > second[:, :-1]
+    n = min(int(unbeaten.sum(1).max()), MOST_CANDIDATES)
+    return order.gather(1, unbeaten.to(relief.dtype).topk(n).indices)
