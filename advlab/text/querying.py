@@ -1,0 +1,84 @@
+"""Call a user's `classify(list[str]) -> logits` safely, and in batches."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.attacks.goal import Goal
+from advlab.classifier import Classifier, borrowed
+
+Classify = Callable[[list[str]], Any]  # returns (N, classes): a tensor, an array or nested lists
+Labels = Tensor | Sequence[int]
+
+BATCH = 256
+LONGEST_TEXT = 100_000  # characters
+
+
+def checked_texts(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+        raise ValueError(f"texts is a {type(texts).__name__}; pass a list of strings: [text]")
+    texts = list(texts)
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise ValueError(f"texts holds {text!r:.40} in row {row}; pass strings only")
+        if len(text) > LONGEST_TEXT:
+            raise ValueError(
+                f"text {row} has {len(text):,} characters; cut it to at most {LONGEST_TEXT:,}"
+            )
+    return texts
+
+
+def checked_goal(texts: list[str], labels: Labels, target: Labels | int | None = None) -> Goal:
+    rows = torch.empty(len(texts))
+    y = checks.labels(labels, rows, "labels")
+    return Goal(y, None if target is None else checks.targets(target, rows, y))
+
+
+class TextClassifier:
+    """Any list of texts to (N, classes) logits. Probabilities are turned back into logits."""
+
+    def __init__(self, classify: Classify, goal: Goal | None = None) -> None:
+        if not callable(classify):
+            raise ValueError(
+                f"classify is a {type(classify).__name__}; pass a callable: list[str] -> logits"
+            )
+        self.classify = classify
+        self._texts: list[str] = []
+        labels = {"labels": goal.y, "target": goal.target} if goal else {}
+        self._checked = Classifier(self._classify_rows, torch.empty(0), **labels)
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        if not texts:
+            return torch.zeros(0, 2)
+        self._texts = sorted(dict.fromkeys(texts), key=len)  # like lengths need little padding
+        rows = torch.arange(len(self._texts))
+        with borrowed(self.classify, rows):
+            logits = torch.cat([self._checked(batch) for batch in rows.split(BATCH)])
+        if logits.isnan().any():
+            raise ValueError("classify returned NaN; it must return finite logits")
+        row_of = {text: row for row, text in enumerate(self._texts)}
+        return logits[[row_of[text] for text in texts]]
+
+    def _classify_rows(self, rows: Tensor) -> Tensor:
+        answer = self.classify([self._texts[row] for row in rows.tolist()])
+        try:
+            out = torch.as_tensor(answer).cpu().float()
+        except (TypeError, ValueError, RuntimeError):
+            raise ValueError(
+                f"classify returned {answer!r:.60}; return logits, (texts, classes)"
+            ) from None
+        if out.ndim < 2 or out.shape[1] < 2:
+            raise ValueError(
+                f"classify returned shape {tuple(out.shape)}; return a column for each class: "
+                "[0, z] for a single logit z, or [1 - p, p] for a probability p"
+            )
+        return out
+
+
+def predict(classify: Classify, texts: Iterable[str]) -> Tensor:
+    """The predicted class of each text."""
+    return TextClassifier(classify)(checked_texts(texts)).argmax(1)
