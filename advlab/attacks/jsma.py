@@ -8,6 +8,7 @@ from torch import Tensor
 from advlab import checks
 from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal
+from advlab.attacks.gradient import warn_if_vanished
 from advlab.classifier import Model, input_gradient
 
 MOST_CANDIDATES = 256  # bounds the table of pairs; real networks leave a few dozen
@@ -31,29 +32,33 @@ def jsma(
 
     `out` is the "logits" or the "probabilities"; `darken` sets pixels to 0, with the signs
     reversed. It stops at the target, at `max_pixels` (by default a seventh of the input's values)
-    or when no pair qualifies, and returns its attempt even then.
+    or when no pair qualifies. A row that fails comes back clean.
     """
     checks.choice(outputs, "outputs", ("logits", "probabilities"))
     if target is None:
         raise ValueError("target is None but JSMA is targeted; pass a class, or use greedy_l0")
-    goal, x_adv = Goal.of(y, target), x.flatten(1).clone()
-    budget = max(2, x[0].numel() // 7) if max_pixels is None else max_pixels
+    goal, x = Goal.of(y, target), x.flatten(1)
+    budget = max(2, x.shape[1] // 7) if max_pixels is None else max_pixels
+    steps = min(budget, x.shape[1]) // 2
     extreme, sign = (0.0, -1) if darken else (1.0, 1)
-    rows = torch.arange(len(x), device=x.device)
-    for _ in range(min(budget, x[0].numel()) // 2):
+    x_adv, rows = x.clone(), torch.arange(len(x), device=x.device)
+    solved = torch.zeros_like(rows, dtype=torch.bool)
+    for step in range(steps + 1):
         point, aim = x_adv[rows].requires_grad_(), goal[rows]
         logits = model(point)
-        going = ~aim.reached(logits)
-        if not going.any():
+        solved[rows] = done = aim.reached(logits)
+        if step == steps or done.all():
             break
         alpha, beta = jacobian_sums(logits, point, aim, outputs)
+        if step == 0:
+            warn_if_vanished(alpha.abs() + beta.abs(), logits, aim)
         pair, qualifies = best_pair(sign * alpha, sign * beta, point != extreme)
-        going &= qualifies
+        going = qualifies & ~done
         rows = rows[going]
         if len(rows) == 0:
             break
         x_adv[rows[:, None], pair[going]] = extreme
-    return x_adv
+    return x_adv.where(solved[:, None], x)
 
 
 def jacobian_sums(logits: Tensor, x: Tensor, goal: Goal, outputs: str) -> tuple[Tensor, Tensor]:
