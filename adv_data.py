@@ -110,9 +110,14 @@ def make_digits(n: int, *, seed: int) -> tuple[Tensor, Tensor]:
     return render(labels(n), random_style(n, seed)), labels(n)
 
 
+def train_style(seed: int = 0, *, independent: bool = False) -> Style:
+    return random_style(TRAIN_SIZE, derive(seed, "train", independent))
+
+
 def train_set(seed: int = 0, *, independent: bool = False) -> tuple[Tensor, Tensor]:
     """Model A's training set or, if `independent`, another one that an attacker might collect."""
-    return make_digits(TRAIN_SIZE, seed=derive(seed, "train", independent))
+    y = labels(TRAIN_SIZE)
+    return render(y, train_style(seed, independent=independent)), y
 
 
 def test_style(seed: int = 0) -> Style:
