@@ -34,6 +34,10 @@ class Oracle:
     def remaining(self) -> Tensor:
         return self.budget - self.queries
 
+    def affordable(self, rows: Tensor, k: int, reserve: int = 0) -> Tensor:
+        """(k, N): which of k more queries each of `rows` can pay for and still keep `reserve`."""
+        return torch.arange(k, device=rows.device)[:, None] < self.remaining[rows] - reserve
+
     def require_scores(self) -> None:
         if self.reveals != "scores":
             raise ValueError(

@@ -1,0 +1,112 @@
+"""Random search with squares: no gradient is used or estimated, so masking one does not help."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.attacks.ball import Ball
+from advlab.attacks.contract import attack
+from advlab.attacks.goal import Goal
+from advlab.attacks.oracle import DEPTH, Oracle
+from advlab.seeds import Random
+
+L2_CONTRAST = 3  # of a square, in units of the root mean square of the perturbation
+
+
+@attack
+def square(
+    oracle: Oracle,
+    x: Tensor,
+    y: Tensor,
+    *,
+    eps: float | Tensor,
+    norm: str = "linf",
+    target: Tensor | int | None = None,
+    start: Tensor | None = None,
+    seed: int = 0,
+) -> Tensor:
+    """Square Attack. Lecture 8.2 and 9.3; Andriushchenko, Croce, Flammarion and Hein 2020.
+
+        x' = x + eps * vertical stripes;   then, with ever smaller squares:
+        x' <- project(x' + one square of random colour),   if that lowers the margin
+
+    Several disjoint squares are tried at once, and one more query tries the helpful ones together.
+    Under "linf" a square sends its pixels to +eps or -eps; under "l2" it takes a share of the
+    budget from all other pixels. A row of features counts as an image one pixel high. An example
+    stops at its first success. `start` replaces the stripes.
+    """
+    oracle.require_scores()
+    checks.choice(norm, "norm", ("linf", "l2"))
+    height, width = x.shape[-2:] if x.ndim > 2 else (1, x.shape[1])
+    x = x.view(len(x), -1, height * width)  # (N, channels, pixels)
+    ball, random = Ball.around(x, eps, norm), Random(seed, x)
+    contrast = ball.eps * (2 if norm == "linf" else L2_CONTRAST / math.sqrt(x[0].numel()))
+    centre = ((x - contrast / 2).clamp_min(0) + (x + contrast / 2).clamp_max(1)) / 2
+
+    search = _Search(oracle, ball, Goal.of(y, target), x if start is None else start.view(x.shape))
+    if start is None:
+        stripes = contrast * random.signs(x.shape[1], width).repeat(1, height)
+        search.offer(torch.stack([x + stripes, x - stripes])[:, search.rows])
+    for squares in _squares(height, width, x, random):  # (k, pixels)
+        if len(rows := search.rows) == 0:
+            break
+        point = search.best[rows]
+        colours = contrast[rows] * _new_colours(point - centre[rows], squares, random)
+        moves = colours.movedim(2, 0)[..., None] * squares[:, None, None]  # (k, *point.shape)
+        gains = search.offer(point + moves)
+        votes = gains > 0 if norm == "linf" else gains / gains.abs().amax(0).clamp_min(1e-12)
+        together = point + (votes[..., None, None] * moves).sum(0)
+        search.offer(together[None, torch.isin(rows, search.rows)])
+    return search.best
+
+
+class _Search:
+    """The lowest margin that each example has reached, and where. `rows` are still searching."""
+
+    def __init__(self, oracle: Oracle, ball: Ball, goal: Goal, start: Tensor) -> None:
+        self.oracle, self.ball, self.goal = oracle, ball, goal
+        self.best, self.margin = ball.project(start), start.new_full((len(start),), math.inf)
+        self.rows = oracle.remaining.nonzero()[:, 0]
+        self.offer(self.best[None, self.rows])
+
+    def offer(self, points: Tensor) -> Tensor:
+        """Try k points (k, rows, ...) for each row. Keep the best, and return the gain of each."""
+        rows, paid = self.rows, self.oracle.affordable(self.rows, len(points))
+        margins = points.new_full(paid.shape, math.inf)
+        if len(rows) == 0:
+            return margins
+        owners = rows.expand(paid.shape)[paid]
+        points[paid] = queries = self.ball[owners].project(points[paid].clamp_(0, 1))
+        margins[paid] = self.goal[owners].margin(self.oracle(queries, owners)).to(margins)
+        gains, (lowest, which) = self.margin[rows] - margins, margins.min(0)
+        better = (lowest <= self.margin[rows]).nonzero()[:, 0]  # ties move on, across a plateau
+        self.best[rows[better]] = points[which[better], better]
+        self.margin[rows[better]] = lowest[better]
+        self.rows = rows[(self.margin[rows] >= -DEPTH) & (self.oracle.remaining[rows] > 0)]
+        return gains.nan_to_num(0, 0, 0)
+
+
+def _new_colours(offset: Tensor, squares: Tensor, random: Random) -> Tensor:
+    """Random signs (N, channels, k), reversed for a square that mostly has them already."""
+    signs = random.signs(offset.shape[1], len(squares))
+    unchanged = (signs * (offset @ squares.T)).amin(1, keepdim=True) > 0
+    return torch.where(unchanged, -signs, signs)
+
+
+def _squares(height: int, width: int, like: Tensor, random: Random) -> Iterator[Tensor]:
+    """Masks of disjoint squares. A sweep covers the image once, and then their area halves."""
+    row = torch.arange(height, device=like.device)[:, None]
+    column = torch.arange(width, device=like.device)
+    side = 0
+    while True:
+        side = int(side / math.sqrt(2)) or max(1, max(height, width) // 2)
+        down, right = random.integers(side, 2)
+        tiles = ((row + down) // side * (width + 1) + (column + right) // side).flatten()
+        order = tiles.unique()
+        order = order[random.permutation(len(order))]
+        # Large groups save calls; small ones waste less when the first square would have done.
+        for group in order.split(8 if len(order) < 64 or like[0].numel() > 4096 else 16):
+            yield (tiles == group[:, None]).to(like)
