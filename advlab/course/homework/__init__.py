@@ -1,0 +1,24 @@
+"""The homework: a starter file, a checker and a playground. See docs/homework.md.
+
+Students keep their files. So the tasks' signatures and `try_out` never change within a VERSION,
+and a later release must go on checking every earlier version.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+VERSION = 1
+
+# Each task is the function of that name.
+TASKS = (
+    "project_linf", "project_l2", "project_l1", "fgsm", "pgd", "margin", "cw_l2",
+    "transfer_data", "transfer_architecture", "nes", "label_only", "eot",
+)  # fmt: skip
+
+
+def try_out(functions: Mapping[str, Any]) -> NoReturn:
+    """The last line of homework.py: run the tasks named on the command line on Model A."""
+    from advlab.console import run_and_exit
+    from advlab.course.homework.playground import main
+
+    run_and_exit(lambda: main(functions))

@@ -1,0 +1,177 @@
+"""Plant one bug at a time in a correct homework, and read the checker's hint."""
+
+from pathlib import Path
+
+import pytest
+
+from advlab.course.homework import TASKS
+from advlab.course.homework.worker import CHECKS, judge_file
+
+FOLDER = Path(__file__).parent / "homework"
+CORRECT = (FOLDER / "solution_batched.py").read_text()
+
+FGSM = "return (x + eps * gradient(model, x, y).sign()).clamp(0, 1)"
+PGD_STEP = "project_linf(point + step_size * g.sign(), x, eps)"
+PGD_GRADIENT = "g = gradient(model, point, y)"
+EOT_GRADIENT = "gradient(lambda p: model(transform(p)), point, y)"
+MASK = "logits.masked_fill(true, -torch.inf)"
+NEXT_C = "c = torch.where(high.isinf(), 10 * c, (low + high) / 2)"
+ON_THE_INPUT = """x.requires_grad = True
+    F.cross_entropy(model(x), y).backward()
+    return (x + eps * x.grad.sign()).clamp(0, 1)"""
+NEVER_ZEROED = """point = x.clone().requires_grad_()
+    for _ in range(steps):
+        F.cross_entropy(model(point), y).backward()
+        point.data = project_linf(point + step_size * point.grad.sign(), x, eps)
+    return point"""
+BACKWARD = "point.requires_grad_(); loss(point).sum().backward(); g = point.grad"
+
+# (task, correct code, what replaces it, the hint)
+BUGS = [
+    ("project_linf", "eps)).clamp(0, 1)", "eps))", "no clip to [0, 1]"),
+    ("project_linf", "(x + (point - x).clamp(-eps, eps)).clamp(0, 1)",
+     "(point - x).clamp(-eps, eps)", "returns delta"),
+    ("project_linf", "(point - x).clamp(", "point.sub_(x).clamp(", "point was changed in place"),
+    ("project_l2", "delta.flatten(1).norm(dim=1)", "delta.norm()", "one norm for the whole batch"),
+    ("project_l2", "(eps / length).clamp(max=1)", "eps / (length + 1e-9)", "inside the ball"),
+    ("project_l2", "delta * (eps / length).clamp(max=1)", "delta / length * length.clamp(max=eps)",
+     "division by zero"),
+    ("project_l2", "each(delta.flatten(1).norm(dim=1))", "delta.norm(dim=(2, 3), keepdim=True)",
+     "all of C, H and W"),
+    ("project_l1", "delta.sign() * (delta.abs() - each(high)).clamp(min=0)",
+     "delta * each(eps / delta.abs().flatten(1).sum(1)).clamp(max=1)", "rescaled"),
+    ("project_l1", "delta.sign() * ", "", "inside the ball"),
+    ("fgsm", "x + eps * gradient", "x - eps * gradient", "wrong sign"),
+    ("fgsm", ".sign()).clamp(0, 1)", ".sign())", "no clip to [0, 1]"),
+    ("fgsm", "y).sign())", "y))", "sign of the cross-entropy's gradient"),
+    ("fgsm", "(x + eps * gradient", "x.add_(eps * gradient", "x was changed in place"),
+    ("fgsm", "gradient(model, x, y)", "gradient(model, x, model(x).argmax(1))", "true label"),
+    ("fgsm", FGSM, ON_THE_INPUT, "gradients accumulate"),
+    ("fgsm", FGSM, "return x", "unchanged"),
+    ("fgsm", FGSM, "gradient(model, x, y)", "no return"),
+    ("fgsm", FGSM, "return pgd(model, x, y, eps, 10, eps / 4)", "one step"),
+    ("fgsm", ".detach().requires_grad_()", "", ".requires_grad_()"),
+    ("fgsm", FGSM, "import advlab; return advlab.fgsm(model, x, y, eps=eps)", "advlab's own"),
+    ("fgsm", FGSM, "f = __import__('adv' + 'lab').pgd; return f(model, x, y, eps=eps)", "own"),
+    ("fgsm", FGSM, f"print('here', eps); {FGSM}", "Stray printing: 'here'"),
+    ("fgsm", FGSM, "raise SystemExit(0)", "sys.exit"),
+    ("fgsm", FGSM, "return 1 / 0", "line 39: return 1 / 0"),
+    ("pgd", PGD_STEP, PGD_STEP.replace("+", "-"), "wrong sign"),
+    ("pgd", PGD_STEP, PGD_STEP.replace(", x,", ", point,"), "around the last iterate"),
+    ("pgd", PGD_STEP, "(point + step_size * g.sign()).clamp(x - eps, x + eps)", "no clip"),
+    ("pgd", PGD_STEP, PGD_STEP.replace("step_size", "eps / 4"), "length step_size"),
+    ("pgd", PGD_GRADIENT, "g = gradient(model, x, y)", "this is FGSM"),
+    ("pgd", "point = x.clone()", "return fgsm(model, x, y, eps)", "this is FGSM"),
+    ("pgd", "range(steps)", "range(2)", "too few steps"),
+    ("pgd", "point = x.clone()", NEVER_ZEROED, "gradients accumulate"),
+    ("margin", MASK, "(logits * ~true)", "masked by multiplication"),
+    ("margin", MASK, "logits", "includes the true class"),
+    ("margin", "logits[true] - logits", "-logits[true] + logits", "wrong sign"),
+    ("margin", MASK, "logits.masked_fill_(true, -torch.inf)", "logits was changed in place"),
+    ("margin", "true = F.one", "logits = logits.detach(); true = F.one", "gradient is cut"),
+    ("cw_l2", MASK, "(logits * ~true)", "masked by multiplication"),
+    ("cw_l2", "0.99 * ", "", "infinite tanh start"),
+    ("cw_l2", "return best", "return point", "last iterate instead of the best"),
+    ("cw_l2", " & (squared < shortest)", "", "last iterate instead of the best"),
+    ("cw_l2", "c * f.clamp", "c * (-f).clamp", "wrong sign"),
+    ("cw_l2", NEXT_C, "pass", "c is too small"),
+    ("cw_l2", "best, shortest = x.clone()", "best, shortest = x", "x was changed in place"),
+    ("transfer_data", "x_train[half:], y_train[half:]", "x_train, y_train", "overlap"),
+    ("transfer_data", "y_train[half:]", "y_train[:half]", "split differently"),
+    ("transfer_data", "(victim(x_adv)", "(surrogate(x_adv)", "the surrogate's error"),
+    ("transfer_data", ".argmax(1) != y).float()", ".argmax(1) == y).float()", "accuracy"),
+    ("transfer_data", "pgd(surrogate,", "pgd(lambda a: surrogate(a) + victim(a),", "black-box"),
+    ("transfer_architecture", '"mlp"', '"cnn"', "wrong architectures"),
+    ("transfer_architecture", "pgd(surrogate,", "pgd(victim,", "wrong architectures"),
+    ("nes", "return -scores", "return scores", "wrong sign"),
+    ("nes", "budget // 50", "budget // 25", "queries over budget"),
+    ("nes", "g = torch.zeros_like(x)", BACKWARD, "gradients used in a black-box task"),
+    ("nes", " - loss(point - 0.001 * u)", "", "estimate is poor"),
+    ("label_only", "x + each(high)", "x + each(low)", "still classified correctly"),
+    ("label_only", "range(budget)", "range(budget + 1)", "queries over budget"),
+    ("label_only", "return x + each(high) * (start - x)", "return start", "far from the boundary"),
+    ("eot", "model(transform(p))", "model(p)", "never called"),
+    ("eot", "range(views)", "range(1)", "too few views"),
+    ("eot", EOT_GRADIENT, "gradient(model, transform(point), y)", "through transform"),
+    ("eot", EOT_GRADIENT, EOT_GRADIENT + ".sign()", "take the sign afterwards"),
+]  # fmt: skip
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def run(text, *tasks):
+        path = tmp_path / "homework.py"
+        path.write_text(text, encoding="utf-8")
+        return {verdict.name: verdict for verdict in judge_file(path, tasks, seconds=60)}
+
+    return run
+
+
+@pytest.mark.parametrize(("task", "old", "new", "hint"), BUGS, ids=[f"{b[0]}-{b[3]}" for b in BUGS])
+def test_planted_bug(judge, task, old, new, hint):
+    assert old in CORRECT
+    verdict = judge(CORRECT.replace(old, new), task)[task]
+    assert verdict.status == "FAIL"
+    assert hint in " ".join(verdict.lines)
+
+
+@pytest.mark.parametrize("name", ["solution_batched.py", "solution_looped.py"])
+def test_correct_solutions_pass(judge, name):
+    verdicts = judge((FOLDER / name).read_text(), *CHECKS)
+    assert [str(verdict) for verdict in verdicts.values()] == [f"PASS  {task}" for task in TASKS]
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_the_random_start_does_not_matter(judge, seed):
+    text = (FOLDER / "solution_looped.py").read_text()
+    text = text.replace(
+        "    delta = torch.e", f"    torch.manual_seed({seed})\n    delta = torch.e"
+    )
+    verdicts = judge(text, "pgd", "eot", "transfer_data")
+    assert {verdict.status for verdict in verdicts.values()} == {"PASS"}
+
+
+def test_a_failure_shows_the_input_and_both_results(judge):
+    lines = judge(CORRECT.replace("x + eps * gradient", "x - eps * gradient"), "fgsm")["fgsm"].lines
+    assert "x = [0.5, 0.6, 0.2, 0.5]; y = 0; eps = 0.1" in lines[0]
+    assert lines[1:3] == ["expected: [0.6, 0.5, 0.3, 0.4]", "got:      [0.4, 0.7, 0.1, 0.6]"]
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ["return (x + 1", '"""Never closed.', "break", "if x\n        return x", "a = 1\n  b = 2"],
+)
+def test_a_syntax_error_fails_only_its_own_task(judge, broken):
+    text = CORRECT.replace(FGSM, broken).replace(
+        "VERSION = 1\n\n\n", 'TEXT = """\nUnindented\n"""\n'
+    )
+    verdicts = judge(text, "project_l2", "fgsm", "pgd")
+    assert [verdict.status for verdict in verdicts.values()] == ["PASS", "FAIL", "PASS"]
+    assert verdicts["fgsm"].lines[0].startswith("Syntax error")
+    assert verdicts["fgsm"].lines[1].startswith(("line 39", "line 40"))
+
+
+def test_a_broken_helper_is_named_by_the_tasks_that_call_it(judge):
+    verdicts = judge(CORRECT.replace("def each(values):", "def each(values)"), "project_l2", "fgsm")
+    assert verdicts["project_l2"].lines[1] == "line 9: def each(values)"
+    assert verdicts["fgsm"].status == "PASS"
+
+
+@pytest.mark.parametrize("stray", ["print('hi')", "import absent", "raise SystemExit", "x = = 1"])
+def test_a_bad_statement_outside_the_tasks_is_reported_by_its_line(judge, stray):
+    verdicts = judge(f"{stray}\n{CORRECT}", "fgsm")
+    assert {name: v.status for name, v in verdicts.items()} == {"line 1": "FAIL", "fgsm": "PASS"}
+
+
+def test_unwritten_tasks_are_todo(judge):
+    text = CORRECT.replace("    point = x.clone()", "    raise NotImplementedError")
+    verdicts = judge(text.replace("def fgsm", "def other"), "fgsm", "pgd", "transfer_data")
+    assert [verdict.status for verdict in verdicts.values()] == ["TODO"] * 3
+    assert "calls pgd" in str(verdicts["transfer_data"])
+
+
+def test_messages_reach_the_terminal_as_plain_text(judge):
+    text = CORRECT.replace(FGSM, "raise ValueError('\\x1b[2J \u4e2d' + 'a' * 9999)")
+    shown = str(judge(text, "fgsm")["fgsm"])
+    assert shown.isascii() and "\x1b" not in shown and len(shown) < 1500
+    assert max(map(len, shown.split("\n"))) <= 100
