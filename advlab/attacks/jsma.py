@@ -40,41 +40,51 @@ def jsma(
     goal, x = Goal.of(y, target), x.flatten(1)
     budget = max(2, x.shape[1] // 7) if max_pixels is None else max_pixels
     steps = min(budget, x.shape[1]) // 2
-    extreme, sign = (0.0, -1) if darken else (1.0, 1)
-    x_adv, rows = x.clone(), torch.arange(len(x), device=x.device)
-    solved = torch.zeros_like(rows, dtype=torch.bool)
+    extreme = 0.0 if darken else 1.0
+    x_adv, point, rows = x.clone(), x, torch.arange(len(x), device=x.device)
     for step in range(steps + 1):
-        point, aim = x_adv[rows].requires_grad_(), goal[rows]
+        point = point.detach().requires_grad_()
         logits = model(point)
-        solved[rows] = done = aim.reached(logits)
+        done = goal.reached(logits)
+        if done.any():
+            x_adv[rows[done]] = point.detach()[done]
         if step == steps or done.all():
             break
-        alpha, beta = jacobian_sums(logits, point, aim, outputs)
+        alpha, beta = jacobian_sums(logits, point, goal, outputs)
         if step == 0:
-            warn_if_vanished(alpha.abs() + beta.abs(), logits, aim)
-        pair, qualifies = best_pair(sign * alpha, sign * beta, point != extreme)
-        going = qualifies & ~done
-        rows = rows[going]
-        if len(rows) == 0:
-            break
-        x_adv[rows[:, None], pair[going]] = extreme
-    return x_adv.where(solved[:, None], x)
+            warn_if_vanished(alpha, logits, goal)
+        if darken:
+            alpha, beta = -alpha, None if beta is None else -beta
+        pair, qualifies = best_pair(alpha, beta, point != extreme)
+        point, going = point.detach().scatter(1, pair, extreme), qualifies & ~done
+        if not going.all():  # finished and stuck examples leave the batch
+            point, rows, goal = point[going], rows[going], goal[going]
+            if len(rows) == 0:
+                break
+    return x_adv
 
 
-def jacobian_sums(logits: Tensor, x: Tensor, goal: Goal, outputs: str) -> tuple[Tensor, Tensor]:
-    """The target's row of the Jacobian, and the sum of all other rows: two passes at most."""
+def jacobian_sums(
+    logits: Tensor, x: Tensor, goal: Goal, outputs: str
+) -> tuple[Tensor, Tensor | None]:
+    """The target's row of the Jacobian, and the sum of all other rows: None where it is -alpha."""
     assert goal.target is not None
     index = goal.target[:, None]
     if outputs == "probabilities":  # they add up to 1, so the others lose what the target gains
-        alpha = input_gradient(logits.softmax(1).gather(1, index), x)
-        return alpha, -alpha
+        return input_gradient(logits.softmax(1).gather(1, index), x), None
+    if logits.shape[1] == 2:  # one logit may be a constant, and then no pair would qualify
+        return input_gradient(-goal.margin(logits), x), None
     alpha = input_gradient(logits.gather(1, index), x, keep_graph=True)
     return alpha, input_gradient(logits.scatter(1, index, 0), x)
 
 
-def best_pair(alpha: Tensor, beta: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
+def best_pair(alpha: Tensor, beta: Tensor | None, free: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's most salient pair of `free` pixels, (N, 2), and whether it qualifies, (N,)."""
-    gain, relief = alpha.where(free, -math.inf), (-beta).where(free, -math.inf)
+    gain = alpha.where(free, -math.inf)
+    if beta is None:
+        gains, pair = gain.topk(2)
+        return pair, gains.sum(1) > 0
+    relief = (-beta).where(free, -math.inf)
     pixels = _candidates(gain, relief)
     gain, relief = gain.gather(1, pixels).double(), relief.gather(1, pixels).double()
     gains = (gain[:, :, None] + gain[:, None]).relu_()
