@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from advlab import checks
-from advlab.classifier import Classifier, Model, borrowed
+from advlab.classifier import Classifier, Model, borrowed, chunks
 
 # Log-probabilities hide the size of the logits, and so of their rounding errors. An attack that
 # reads them counts a success only this far past the boundary.
@@ -83,3 +83,8 @@ class Oracle:
         """The predicted class, whichever kind of answer this oracle gives."""
         answer = self(points, rows)
         return answer.argmax(1) if self.reveals == "scores" else answer
+
+
+def probe_groups(directions: Tensor, points: Tensor) -> list[Tensor]:
+    """Split `directions` so that probing all `points` along one group takes little memory."""
+    return [directions[group] for group in chunks(directions, scale=4 / len(points))]

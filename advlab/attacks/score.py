@@ -17,8 +17,7 @@ from advlab.attacks.ball import Ball, per_row
 from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal
 from advlab.attacks.gradient import ascend
-from advlab.attacks.oracle import DEPTH, Oracle
-from advlab.classifier import CHUNK_VALUES
+from advlab.attacks.oracle import DEPTH, Oracle, probe_groups
 from advlab.seeds import Random
 
 
@@ -160,7 +159,7 @@ def estimate_gradient(
 ) -> Tensor:
     """Central differences at each `point` (N, d) along each direction in `u` (pairs, d)."""
     slopes = []
-    for some in u.split(max(1, 4 * CHUNK_VALUES // point.numel())):  # bounds the memory
+    for some in probe_groups(u, point):
         probes = (point + sigma * torch.cat([some, -some])[:, None]).clamp_(0, 1)  # (2k, N, d)
         owners = rows.repeat(len(probes))
         losses = goal[owners].loss(oracle(probes.flatten(0, 1), owners), loss)

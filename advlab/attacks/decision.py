@@ -1,0 +1,104 @@
+"""Attacks that see only the predicted label (lecture 9.4).
+
+Both begin at a point that is already adversarial and walk toward x until the oracle's budget is
+spent. That point is `start` (for a targeted attack, pass images of the target class) or else is
+sought among noise images. An example for which none is found comes back unchanged.
+"""
+
+import math
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.attacks.ball import unit
+from advlab.attacks.contract import attack
+from advlab.attacks.goal import Goal
+from advlab.attacks.oracle import Oracle, probe_groups
+from advlab.attacks.walk import Walk
+from advlab.seeds import Random
+
+PROPOSALS = 4  # that the Boundary attack asks about at once
+PROBE_RADIUS = 0.15  # of HopSkipJump, as a share of the distance to x
+
+
+@attack
+def boundary(
+    oracle: Oracle,
+    x: Tensor,
+    y: Tensor,
+    *,
+    target: Tensor | int | None = None,
+    start: Tensor | None = None,
+    seed: int = 0,
+) -> Tensor:
+    """The Boundary attack, a random walk under L2. Lecture 9.4; Brendel, Rauber and Bethge 2018.
+
+        propose: a random step of length s * |x' - x|, back onto the sphere around x,
+                 then a share 0.3 * s^2 of the way toward x;   accept it if still adversarial
+
+    Each example's s grows or shrinks so that a quarter of its proposals succeed.
+    """
+    random = Random(seed, x)
+    walk = Walk(oracle, x, Goal.of(y, target), "l2", start, random)
+    x, point = walk.x, walk.bisect(walk.closest, halvings=8)
+    s, each = torch.full_like(x[:, :1], 0.1), torch.arange(len(x), device=x.device)
+    while walk.queries_left() > 0:
+        distance = walk.distance(point)
+        noise = random.normal(PROPOSALS, 1, x.shape[1]) / math.sqrt(x.shape[1])
+        delta = point.addcmul(s * distance, noise).clamp_(0, 1) - x  # (PROPOSALS, N, d)
+        shrink = distance * (1 - 0.3 * s**2) / delta.norm(dim=2, keepdim=True).clamp_min(1e-12)
+        proposals = x.addcmul(delta, shrink.clamp_max(1)).clamp_(0, 1)
+        fooled = walk.fooled(proposals).to(x)
+        accepted, which = fooled.max(0)
+        point = proposals[which, each].where(accepted[:, None] > 0, point)
+        s = (s * torch.exp(0.5 * (fooled.mean(0)[:, None] - 0.25))).clamp(1e-3, 1)
+    return walk.finish(point)
+
+
+@attack
+def hop_skip_jump(
+    oracle: Oracle,
+    x: Tensor,
+    y: Tensor,
+    *,
+    norm: str = "l2",
+    target: Tensor | int | None = None,
+    start: Tensor | None = None,
+    seed: int = 0,
+) -> Tensor:
+    """HopSkipJump, under "l2" or "linf". Lecture 9.4; Chen, Jordan and Wainwright 2020.
+
+    1. bisect toward x, to the boundary
+    2. estimate its normal: g = mean over 30 sqrt(t) probes u of (+1 if fooled, else -1) * u
+    3. jump along g by |x' - x| / sqrt(t), halving the jump until it lands on the wrong side
+    """
+    checks.choice(norm, "norm", ("l2", "linf"))
+    random, d = Random(seed, x), x[0].numel()
+    walk = Walk(oracle, x, Goal.of(y, target), norm, start, random)
+    far = walk.bisect(walk.closest, halvings=5)
+    halvings = math.ceil(math.log2(2 * math.sqrt(d) / PROBE_RADIUS))  # finer than the probes
+    for t in count(1):
+        if (probes := min(int(30 * math.sqrt(t)), walk.queries_left() - halvings - 2)) < 4:
+            break
+        radius = PROBE_RADIUS * (walk.closest - walk.x).norm(dim=1, keepdim=True) / math.sqrt(d)
+        point = walk.bisect(far, halvings, inset=radius)  # so that no probe is clipped
+        g = boundary_normal(walk, point, radius, random.uniform(probes, d, low=-1))
+        jump = (unit(g) if norm == "l2" else g.sign()) * walk.distance(point) / math.sqrt(t)
+        far, looking = point, torch.ones_like(walk.rows, dtype=torch.bool)
+        for halved in range(6):
+            landing = (point + jump / 2**halved).clamp(0, 1)
+            landed = walk.fooled(landing, only=looking)
+            far, looking = landing.where(landed[:, None], far), looking & ~landed
+            if not looking.any():
+                break
+    return walk.finish(far)
+
+
+def boundary_normal(walk: Walk, point: Tensor, radius: Tensor, u: Tensor) -> Tensor:
+    """The direction, at each `point` on the boundary, in which probes radius * u are fooled."""
+    groups = (point.addcmul(radius, some[:, None]).clamp_(0, 1) for some in probe_groups(u, point))
+    sides = 2 * torch.cat([walk.fooled(probes) for probes in groups]).to(u) - 1  # (probes, N)
+    baseline = sides.mean(0)  # lowers the variance when the point is a little off the boundary
+    return (sides - baseline * (baseline.abs() < 1)).T @ u

@@ -1,0 +1,85 @@
+"""What the label-only attacks share: find the wrong side of the boundary, and stay on it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from advlab.attacks.ball import Ball, size, unit
+from advlab.attacks.goal import Goal
+from advlab.attacks.oracle import Oracle
+from advlab.seeds import Random
+
+LAST_HALVINGS = 12
+
+
+class Walk:
+    """The examples `rows` that are not yet fooled at `x`, and are at `closest`.
+
+    A query that an example cannot pay for counts as "not fooled", so that example stands still.
+    """
+
+    def __init__(
+        self, oracle: Oracle, x: Tensor, goal: Goal, norm: str, start: Tensor | None, random: Random
+    ) -> None:
+        self.oracle, self.goal, self.norm, self.reserve = oracle, goal, norm, 0
+        self.clean = x = x.flatten(1)
+        self.rows = rows = torch.arange(len(x), device=x.device)
+        wanted = ~self.fooled(x)
+        point, lost = x, wanted
+        guesses = _noise(x, random) if start is None else start.flatten(1)[None]
+        while (lost & (oracle.remaining > 0)).any():
+            distances = (guesses - x).norm(dim=2).where(self.fooled(guesses, lost), math.inf)
+            nearest, which = distances.min(0)
+            point = guesses[which, rows].where(nearest.isfinite()[:, None], point)
+            lost, guesses = lost & nearest.isinf(), _noise(x, random)
+        self.rows = rows[wanted & ~lost]
+        self.x, self.closest = x[self.rows], point[self.rows]
+        self.reserve = LAST_HALVINGS + 1  # for `finish`
+
+    def queries_left(self) -> int:
+        """The most that any example may still spend."""
+        return max(self.oracle.remaining[self.rows].tolist(), default=0) - self.reserve
+
+    def fooled(self, points: Tensor, only: Tensor | None = None) -> Tensor:
+        """Whether each of `points`, (N, d) or (k, N, d), is adversarial. `only` selects rows."""
+        asked = self.oracle.affordable(self.rows, math.prod(points.shape[:-2]), self.reserve)
+        asked = (asked if only is None else asked & only).view(points.shape[:-1])
+        owners, answers = self.rows.expand(asked.shape)[asked], torch.zeros_like(asked)
+        if len(owners):
+            queries = points.flatten(0, -2) if len(owners) == asked.numel() else points[asked]
+            answers[asked] = self.goal[owners].met_by(self.oracle.labels(queries, owners))
+        return answers
+
+    def distance(self, point: Tensor) -> Tensor:
+        return size(point - self.x, self.norm)[:, None]
+
+    def bisect(self, far: Tensor, halvings: int, inset: Tensor | None = None) -> Tensor:
+        """Shrink a ball around x for as long as `far`, projected onto it, stays adversarial.
+
+        The points tried keep `inset` away from 0 and 1.
+        """
+        point, radius = far, self.distance(far)
+        cut = radius / 2
+        for _ in range(halvings):
+            middle = Ball(self.x, radius - cut, self.norm).project(far)
+            middle = middle if inset is None else middle.clamp(inset, 1 - inset)
+            fooled = self.fooled(middle)[:, None]
+            point, radius, cut = middle.where(fooled, point), radius - cut * fooled, cut / 2
+        self.closest = point.where(self.distance(point) < self.distance(self.closest), self.closest)
+        return point
+
+    def finish(self, point: Tensor) -> Tensor:
+        """The closest point found, moved out of reach of rounding. Other rows stay clean."""
+        self.reserve = 1
+        self.bisect(point, LAST_HALVINGS)
+        self.reserve, delta = 0, self.closest - self.x
+        safe = (self.closest + 1e-3 * delta + 1e-4 * unit(delta)).clamp(0, 1)
+        x_adv = safe.where(self.fooled(safe)[:, None], self.closest)
+        return self.clean.index_copy(0, self.rows, x_adv)
+
+
+def _noise(x: Tensor, random: Random, k: int = 8) -> Tensor:
+    """k noise images, from nearly black to nearly white: plain noise is often all one class."""
+    powers = random.uniform(k, 1, 1, low=-4, high=4).exp()
+    return (random.uniform(k, 1, x.shape[1]) ** powers).expand(k, *x.shape)
