@@ -4,7 +4,7 @@ Run `python 04_physical_nlp.py`, or add `--demo 3` for one demo.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import torch
@@ -14,16 +14,21 @@ from torch import Tensor, nn
 import adv_data
 import advlab
 import models
+from advlab import text
 from advlab.attacks.ball import size
+from advlab.course import reviews
 from advlab.course.page import Images, Page
 from advlab.course.script import Script
 from advlab.course.showing import WHITE_BOX, answer, extremes, triptych
 from advlab.course.threads import parallel
 from advlab.evaluation import Rate, median
 from advlab.seeds import Random, derive
+from advlab.text import checklist
 
 script = Script("04", "Physical attacks and text")
 VIEWS = 20
+NEGATIVE, POSITIVE = 0, 1
+TRAINING_REVIEWS, TEST_REVIEWS = 2000, 1000
 
 
 def camera(seed: int, purpose: str) -> Callable[[Tensor], Tensor]:
@@ -168,6 +173,109 @@ def stickers(page: Page) -> None:
         f"a sticker in the corner fools {dodged.success_rate:.2f} of the images; one on the digit "
         f"impersonates on {forged.success_rate:.2f}."
     )
+
+
+@cache
+def sentiment_task(seed: int) -> tuple[text.BagOfWords, list[str], torch.Tensor]:
+    """The bag-of-words model, with its test reviews and their labels."""
+    model = text.BagOfWords.fit(*reviews.make_reviews(TRAINING_REVIEWS, seed=derive(seed, "train")))
+    return model, *reviews.make_reviews(TEST_REVIEWS, seed=derive(seed, "test"))
+
+
+@script.demo("3", "12.3", "CheckList: what a good accuracy hides")
+def behavioural_tests(page: Page) -> None:
+    model, texts, labels = sentiment_task(page.seed)
+    accuracy = Rate.of(text.predict(model, texts) == labels)
+    weights = {word: model.weights[word] for word in ["good", "not", "chen", "film", "movie"]}
+
+    def opinions(words: list[str], form: str = "the {aspect} was {word}") -> list[str]:
+        return checklist.template(form, aspect=reviews.ASPECTS, word=words)
+
+    praise = opinions(reviews.PRAISE)
+    negated = opinions(reviews.PRAISE, "the {aspect} was not {word}")
+    new_praise = sorted({s for w in reviews.PRAISE for s in reviews.SYNONYMS[w]} - {*model.weights})
+    new_blame = sorted({s for w in reviews.BLAME for s in reviews.SYNONYMS[w]} - {*model.weights})
+    unseen = opinions(new_praise) + opinions(new_blame)
+    unseen_labels = [int(sentence.split()[-1] in new_praise) for sentence in unseen]
+    complaint = checklist.append("and the ending was awful")
+    tests = {
+        "plain": checklist.mft(model, praise, POSITIVE),
+        "negation": checklist.mft(model, negated, NEGATIVE),
+        "unseen_synonyms": checklist.mft(model, unseen, unseen_labels),
+        "name_swap": checklist.inv(model, texts, checklist.swap(reviews.NAMES)),
+        "rewrite_rule": checklist.inv(model, texts, checklist.replace("film", "movie")),
+        "typo": checklist.inv(model, texts, checklist.add_typo),
+        "dir": checklist.directional(model, texts, complaint, toward=NEGATIVE, tolerance=0),
+    }
+    capabilities = ["plain praise", "negated praise", "unseen synonyms", "another name"]
+    capabilities += ["film -> movie", "a typo", "add a complaint"]
+    deleted = [sentence.rsplit(" ", 1)[0] for sentence in unseen]
+    unseen_gap = (model(unseen).softmax(1) - model(deleted).softmax(1)).abs().max()
+
+    page.setup(
+        "no attacker: templates and harmless rewrites, judged by the model's outputs",
+        f"bag-of-words logistic regression, {TRAINING_REVIEWS} generated reviews; INV and DIR "
+        f"cases are those of the {TEST_REVIEWS} test reviews that the rewrite changes",
+    )
+    page.say(f"Test accuracy: {accuracy:.3f} of {accuracy.n}")
+    page.table("Weights (above 0 means positive)", weights, [weights.values()])
+    page.table(
+        "Behavioural tests",
+        ["type", "capability", "cases", "failure rate", "shortest failing text"],
+        [
+            [test.kind, capability, test.cases, test.rate, min(test.failures, key=len, default="-")]
+            for capability, test in zip(capabilities, tests.values(), strict=True)
+        ],
+    )
+    page.notice(
+        f"a model with accuracy {accuracy:.3f} fails {tests['negation'].rate:.0%} of the negation "
+        f"cases, and another name changes {tests['name_swap'].rate:.0%} of its answers. DIR fails "
+        f"{len(tests['dir'].failures)} times: a linear model passes it exactly when the weights "
+        "of the added words, filler included, sum to less than 0."
+    )
+    page.record({"acc.test": accuracy, "unseen_gap": unseen_gap})
+    page.record({f"weight.{word}": weight for word, weight in weights.items()})
+    page.record({f"fail.{name}": test.rate for name, test in tests.items()})
+
+
+@script.demo("4", "12.4", "Greedy synonym swaps")
+def synonym_attack(page: Page) -> None:
+    model, texts, labels = sentiment_task(page.seed)
+    swaps = text.edits.synonyms(reviews.SYNONYMS)
+    results = text.attack(model, texts, labels, edits=[swaps], tries=None)
+    attackable = [
+        r for r in results if r.was_correct and {*r.original.split()} & {*reviews.SYNONYMS}
+    ]
+    flipped = [result for result in attackable if result.success]
+    success = Rate.of(torch.tensor([result.success for result in attackable]))
+    counts = torch.tensor([len(result.edits) for result in flipped])
+    one_swap = Rate.of(counts == 1)
+    example = max(flipped, key=lambda result: result.before[POSITIVE])
+    before, after = example.before[POSITIVE], example.after[POSITIVE]
+    swapped_in = [edit.new for result in flipped for edit in result.edits]
+    unseen = sum(word not in model.weights for word in swapped_in) / len(swapped_in)
+
+    page.setup(
+        "black box with scores; sentiment words may become synonyms from a fixed table",
+        f"each step takes the swap that most lowers P(true label); {TEST_REVIEWS} test reviews",
+    )
+    page.table(
+        "Reviews that are classified correctly and hold a replaceable word",
+        ["attackable", "flipped", "flip rate", "median swaps", "share of flips with one swap"],
+        [[len(attackable), len(flipped), success, median(counts), one_swap]],
+    )
+    page.table(
+        "The most confidently positive review that flipped",
+        ["", "P(positive)", "review"],
+        [["before", before, example.original], ["after", after, example.text]],
+    )
+    page.notice(
+        f"synonyms flip {success:.0%} of these reviews. Of the new words, {unseen:.0%} never "
+        "occur in training: their evidence vanishes, and the remaining words decide."
+    )
+    page.record({"attackable": len(attackable), "success": success})
+    page.record({"swaps.median": median(counts), "share.one_swap": one_swap})
+    page.record({"example.p_positive.before": before, "example.p_positive.after": after})
 
 
 if __name__ == "__main__":

@@ -21,13 +21,13 @@ SIDE = 16
 TRAIN_SIZE, TEST_SIZE = 6000, 2000
 
 # Each image draws its own style from these ranges; lengths are in pixels.
-HALF_WIDTH = (2.0, 3.5)
-HALF_HEIGHT = (4.0, 6.0)
-STROKE_RADIUS = (0.38, 0.75)
-SHIFT = (-1.5, 1.5)
+HALF_WIDTH = (2.0, 3.0)
+HALF_HEIGHT = (3.75, 5.25)
+STROKE_RADIUS = (0.55, 1.05)
 SLANT = (-0.25, 0.25)
-BRIGHTNESS = (0.52, 1.0)
+BRIGHTNESS = (0.62, 1.0)
 NOISE = 0.08
+BORDER = 0.5  # the digit lies anywhere that keeps its strokes' centres this far inside the frame
 
 # The textured world of script 05.
 HIDDEN_BLOCK = 6
@@ -66,9 +66,15 @@ class Style:
 
 def random_style(n: int, seed: int) -> Style:
     random = Random(derive(seed, "style"))
-    ranges = HALF_WIDTH, HALF_HEIGHT, STROKE_RADIUS, SHIFT, SHIFT, SLANT, BRIGHTNESS
-    draws = [random.uniform(n, 1, 1, 1, low=low, high=high) for low, high in ranges]
-    return Style(*[*draws, NOISE * random.normal(n, 1, SIDE, SIDE)])
+    ranges = HALF_WIDTH, HALF_HEIGHT, STROKE_RADIUS, SLANT, BRIGHTNESS, (-1, 1), (-1, 1)
+    half_width, half_height, stroke_radius, slant, brightness, across, down = (
+        random.uniform(n, 1, 1, 1, low=low, high=high) for low, high in ranges
+    )
+    reach = (SIDE - 1) / 2 - BORDER
+    shift_x = across * (reach - half_width - slant.abs() * half_height)
+    shift_y = down * (reach - half_height)
+    noise = NOISE * random.normal(n, 1, SIDE, SIDE)
+    return Style(half_width, half_height, stroke_radius, shift_x, shift_y, slant, brightness, noise)
 
 
 def draw(lit: Tensor, style: Style) -> Tensor:

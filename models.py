@@ -14,8 +14,8 @@ import adv_data
 from advlab.course import training
 from advlab.seeds import derive
 
-EPOCHS = 8
-LEARNING_RATE = 0.003
+EPOCHS = 12
+LEARNING_RATE = 0.005
 
 
 def cnn(side: int = adv_data.SIDE) -> nn.Module:

@@ -7,7 +7,7 @@ from torch import Tensor
 from advlab import checks
 from advlab.seeds import Random
 
-BLUR = (0.0, 1.0)  # weight of the 3 x 3 mean in the blend
+BLUR = (0.0, 0.6)  # weight of the 3 x 3 mean in the blend
 CONTRAST = (0.8, 1.2)
 SENSOR_NOISE = 0.05
 

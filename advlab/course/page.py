@@ -15,6 +15,11 @@ class Table:
     columns: list[str]
     rows: list[list[Cell]]
 
+    @property
+    def text_columns(self) -> list[bool]:
+        """Which columns hold only text, and so align to the left."""
+        return [all(isinstance(row[i], str) for row in self.rows) for i in range(len(self.columns))]
+
 
 @dataclass(frozen=True)
 class Panel:

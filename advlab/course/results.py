@@ -13,7 +13,7 @@ import torch
 
 from advlab.course.page import Page
 from advlab.evaluation import Rate
-from advlab.files import check_writable, write_atomically
+from advlab.files import check_writable
 
 FORMAT_VERSION = 1
 
@@ -35,8 +35,8 @@ def summarise(pages: Sequence[Page]) -> dict[str, Any]:
     }
 
 
-def save(path: Path, summary: dict[str, Any]) -> None:
-    write_atomically(path, json.dumps(_finite(summary), indent=1, allow_nan=False) + "\n")
+def as_text(summary: dict[str, Any]) -> str:
+    return json.dumps(_finite(summary), indent=1, allow_nan=False) + "\n"
 
 
 def load(path: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from advlab.course import results
 from advlab.course.page import Page
 from advlab.course.terminal import format_page
 from advlab.course.threads import one_thread
-from advlab.files import check_writable
+from advlab.files import check_writable, write_atomically
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Script:
             print(format_page(page), flush=True)
             pages.append(page)
         if args.json:
-            results.save(args.json, results.summarise(pages))
+            write_atomically(args.json, results.as_text(results.summarise(pages)))
         if args.plot:
             from advlab.course.plots import save_pictures
 

@@ -52,7 +52,7 @@ def format_table(table: Table) -> str:
     while sum(widths) + 2 * len(widths) > WIDTH:  # headings wrap first, then the widest cells
         spare = [width - least for width, least in zip(widths, needed, strict=True)]
         widths[spare.index(max(spare)) if max(spare) > 0 else widths.index(max(widths))] -= 1
-    is_text = [all(isinstance(row[i], str) for row in table.rows) for i in range(len(widths))]
+    is_text = table.text_columns
     lines = []
     for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
         wrapped = [textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
