@@ -133,6 +133,9 @@ def cw_l0(
     return _closest(run, problem.x, gap, start, restarts, seed)
 
 
+BY_NORM: dict[str, Callable[..., Tensor]] = {"l0": cw_l0, "l2": cw_l2, "linf": cw_linf}
+
+
 def _thin_out(problem: Problem, start: Tensor, steps: int, rounds: int) -> Tensor:
     """Return ever more pixels of the adversarial `start` to their clean values."""
     best, rows = start.clone(), torch.arange(len(start), device=start.device)

@@ -27,14 +27,14 @@ def _log_rest(logits: Tensor, goal: Goal) -> Tensor:
     return _log_goal(logits, Goal(goal.y, goal.y) if goal.target is None else Goal(goal.target))
 
 
-# Each is minimised (lecture 6.5). f1 and f5 are repaired: as printed, f1 = 1 - CE leads away from
-# the target, and f5 = -log(2 p_t - 2) is the logarithm of a negative number.
+# Each is minimised (lecture 6.5). As printed, f1 = 1 - CE leads away from the target and
+# f5 = -log(2 p_t - 2) is never defined; here they are CE - 1 and -log(2 p_t).
 OBJECTIVES: dict[str, Callable[[Tensor, Goal], Tensor]] = {
     "f1": lambda z, goal: -_log_goal(z, goal) - 1,
     "f2": lambda z, goal: goal.margin(z.softmax(1)).relu(),
     "f3": lambda z, goal: F.softplus(goal.margin(z.softmax(1))) - math.log(2),
     "f4": lambda z, goal: (0.5 - _log_goal(z, goal).exp()).relu(),
-    "f5": lambda z, goal: math.log(2) + _log_rest(z, goal),
+    "f5": lambda z, goal: -_log_goal(z, goal) - math.log(2),
     "f6": lambda z, goal: goal.margin(z).relu(),
     "f7": lambda z, goal: F.softplus(goal.margin(z)) - math.log(2),
     "probability": lambda z, goal: _log_rest(z, goal).exp(),

@@ -13,7 +13,7 @@ from benchmarks.peers import for_art, for_foolbox
 
 # The lecture's search. The libraries' defaults, up to 9 x 10,000 steps, would only be slower.
 ROUNDS, STEPS = 6, 200
-BATCHES = {"digits": (1, 10, 100), "mnist": (1, 5, 50)}
+BATCHES: dict[str, tuple[int, ...]] = {"digits": (1, 10, 100), "mnist": (1, 5, 50)}
 
 
 def rate(task: Task) -> float:
@@ -72,7 +72,7 @@ CASES = [
             ),
             "adv-lib": adv_lib_l2,
         },
-        BATCHES,
+        BATCHES | {"resnet18": (1,)},
     ),
     Case(
         "C&W Linf",

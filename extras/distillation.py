@@ -1,0 +1,187 @@
+"""Defensive distillation, and why it only hides the gradient (lecture 6.6 and 6.7).
+
+Run `python -m extras.distillation`, with `--mnist DIR` for the paper's data.
+"""
+
+import warnings
+
+from torch import Tensor, nn
+
+import advlab
+from advlab.attacks.carlini_wagner import BY_NORM
+from advlab.classifier import Model
+from advlab.course.distillation import distil
+from advlab.course.page import Curves, Page
+from advlab.course.script import Script
+from advlab.course.showing import WHITE_BOX, answer
+from advlab.course.threads import parallel
+from advlab.evaluation import Rate, median
+from advlab.targets import random_targets
+from extras._dataset import MNIST_OPTION, Dataset
+
+script = Script("distillation", "Defensive distillation", MNIST_OPTION)
+TEMPERATURES = (1, 10, 100)
+HOT = TEMPERATURES[-1]
+EPS = {"digits": 0.1, "MNIST": 0.2}
+
+
+def student(data: Dataset, temperature: float) -> nn.Module:
+    x, y = data.train
+    lr = 0.005 * temperature ** (1 / 3)  # three layers must together grow T times larger
+    return distil(data.network, x, y, temperature=temperature, seed=data.seed, epochs=8, lr=lr)[1]
+
+
+def old_attacks(model: Model, data: Dataset) -> dict[str, float]:
+    """What FGSM and JSMA achieve on the first 100 test images."""
+    x, y = data.first(100)
+    target = random_targets(y, 10, data.seed)
+    with warnings.catch_warnings(action="ignore", category=advlab.VanishedGradientWarning):
+        flat = advlab.loss_gradient(model, x, y).flatten(1).eq(0).all(1)
+        fgsm = advlab.fgsm(model, x, y, eps=EPS[data.name])
+        jsma_f = advlab.jsma(model, x, y, target=target, outputs="probabilities")
+        jsma_z = advlab.jsma(model, x, y, target=target, outputs="logits")
+    return {
+        "margin": median(advlab.margin(advlab.evaluate(model, x, y, x).logits, y)),
+        "zero gradient": Rate.of(flat),
+        "FGSM": advlab.evaluate(model, x, y, fgsm).success_rate,
+        "JSMA-F": advlab.evaluate(model, x, y, jsma_f, target).success_rate,
+        "JSMA-Z": advlab.evaluate(model, x, y, jsma_z, target).success_rate,
+    }
+
+
+def setup_old_attacks(page: Page, data: Dataset) -> None:
+    page.setup(
+        f"{WHITE_BOX}; FGSM untargeted at Linf eps {EPS[data.name]}; JSMA to random targets",
+        f"{data.name}, first 100; JSMA-F reads probabilities and JSMA-Z logits, and each may "
+        "brighten a seventh of the pixels",
+    )
+
+
+def record(page: Page, rows: dict[str, dict[str, float]]) -> None:
+    for name, row in rows.items():
+        page.record({f"{k.lower().replace(' ', '_')}.{name}": v for k, v in row.items()})
+
+
+@script.demo("1", "6.6", "The defence seems to work")
+def temperatures(page: Page) -> None:
+    data = Dataset.of(page)
+    setup_old_attacks(page, data)
+
+    x, y = data.test
+    rows = {
+        t: {"accuracy": advlab.evaluate(model, x, y, x).accuracy, **old_attacks(model, data)}
+        for t, model in parallel(lambda t: student(data, t), TEMPERATURES).items()
+    }
+    cold, hot = rows[1], rows[HOT]
+    page.table(
+        "Students trained at T and deployed at 1: median margin, and success of each attack",
+        ["T", *hot],
+        [[t, *row.values()] for t, row in rows.items()],
+    )
+    series = {name: [row[name] for row in rows.values()] for name in ("FGSM", "JSMA-F", "JSMA-Z")}
+    page.plot(Curves("Attacks on the student", "T", "success", TEMPERATURES, series, log_x=True))
+
+    record(page, {f"t{t}": row for t, row in rows.items()})
+    page.notice(
+        f"from T = 1 to {HOT}, FGSM goes from {cold['FGSM']:.0%} to {hot['FGSM']:.0%} and JSMA-F "
+        f"from {cold['JSMA-F']:.0%} to {hot['JSMA-F']:.0%}, while the median margin goes from "
+        f"{cold['margin']:.0f} to {hot['margin']:.0f}."
+    )
+
+
+@script.demo("2", "6.6", "Why: the softmax underflows")
+def underflow(page: Page) -> None:
+    data = Dataset.of(page)
+    setup_old_attacks(page, data)
+
+    model = student(data, HOT)
+
+    def cooled(x: Tensor) -> Tensor:
+        return model(x) / HOT
+
+    deployed, divided = old_attacks(model, data), old_attacks(cooled, data)
+    page.table(
+        f"The student of T = {HOT}. Dividing its logits changes no prediction",
+        ["logits", *deployed],
+        [["as deployed", *deployed.values()], [f"divided by {HOT}", *divided.values()]],
+    )
+
+    record(page, {"deployed": deployed, "divided": divided})
+    page.notice(
+        f"exp(-margin) is 0 in float32 beyond 104, so {deployed['zero gradient']:.0%} of the "
+        f"gradients are exactly zero. One division takes FGSM to {divided['FGSM']:.0%} and JSMA-F "
+        f"to {divided['JSMA-F']:.0%}. JSMA-Z uses no softmax: {deployed['JSMA-Z']:.0%} before, "
+        f"{divided['JSMA-Z']:.0%} after."
+    )
+
+
+@script.demo("3", "6.6", "Carlini-Wagner ignores the defence")
+def broken(page: Page) -> None:
+    data = Dataset.of(page)
+    x, y = data.first(100)
+    target = random_targets(y, 10, page.seed)
+    page.setup(f"{WHITE_BOX}, random targets", f"{data.name}, first {len(x)}; defaults")
+
+    networks = {"undefended": data.model(), "distilled": student(data, HOT)}
+    outcomes = {
+        (norm, name): advlab.evaluate(model, x, y, attack(model, x, y, target=target), target)
+        for norm, attack in BY_NORM.items()
+        for name, model in networks.items()
+    }
+    page.table(
+        f"Without and with distillation at T = {HOT}",
+        ["attack", "model", "success", "median size"],
+        [[f"cw_{n}", name, o.success_rate, o.median_size(n)] for (n, name), o in outcomes.items()],
+    )
+    images = {f"cw_{norm}": outcomes[norm, "distilled"].x_adv[0] for norm in BY_NORM}
+    panels = [answer(networks["distilled"], name, image) for name, image in images.items()]
+    page.art(f"The distilled model's answers for a {y[0]}", *panels)
+
+    page.record({f"success.{n}.{name}": o.success_rate for (n, name), o in outcomes.items()})
+    page.record({f"median.{n}.{name}": o.median_size(n) for (n, name), o in outcomes.items()})
+    least = min(outcomes[norm, "distilled"].success_rate for norm in BY_NORM)
+    ratio = outcomes["l2", "distilled"].median_size() / outcomes["l2", "undefended"].median_size()
+    page.notice(
+        f"on logits, each attack succeeds on at least {least:.0%}; "
+        f"the distilled model's median L2 is {ratio:.2f} times the undefended one's."
+    )
+
+
+@script.demo("4", "6.7", "Confident examples transfer to the distilled model")
+def transfer(page: Page) -> None:
+    data = Dataset.of(page)
+    x, y = data.first(100)
+    target, kappas = random_targets(y, 10, page.seed), (0, 5, 10, 20, 40)
+    page.setup(
+        "transfer (crafted on the undefended model, with no access to the distilled one)",
+        f"{data.name}, first {len(x)}; C&W L2 to random targets; T = {HOT}",
+    )
+
+    source, victim, rows = data.model(), student(data, HOT), {}
+    for kappa in kappas:
+        x_adv = advlab.cw_l2(source, x, y, target=target, kappa=kappa)
+        own, other = (advlab.evaluate(model, x, y, x_adv, target) for model in (source, victim))
+        rows[kappa] = {
+            "on the source": own.success_rate,
+            "median L2": own.median_size(),
+            "wrong": 1 - other.accuracy,
+            "on target": other.success_rate,
+        }
+    page.table(
+        "The last two columns are the distilled model's answers",
+        ["kappa", *rows[0]],
+        [[kappa, *row.values()] for kappa, row in rows.items()],
+    )
+    series = {name: [row[name] for row in rows.values()] for name in ("wrong", "on target")}
+    page.plot(Curves("Transfer to the distilled model", "kappa", "share", kappas, series))
+
+    record(page, {f"kappa{kappa}": row for kappa, row in rows.items()})
+    low, high = rows[0], rows[kappas[-1]]
+    page.notice(
+        f"{low['on target']:.0%} reach their target at kappa 0 and {high['on target']:.0%} at "
+        f"{kappas[-1]}, for {high['median L2'] / low['median L2']:.1f} times the distortion."
+    )
+
+
+if __name__ == "__main__":
+    script.main()
