@@ -42,7 +42,7 @@ def load_network(weights: Path) -> Model:
 
 
 def peers() -> dict[tuple[str, str], Callable[..., Tensor]]:
-    """adv-lib's C&W, and its strongest minimal-norm attacks, which show what these weights allow."""
+    """The C&W of adv-lib, and its minimal-norm attacks, which show what these weights allow."""
     from adv_lib.attacks import carlini_wagner_l2, ddn, fmn
 
     return {

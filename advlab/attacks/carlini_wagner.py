@@ -11,6 +11,7 @@ from advlab.attacks.contract import attack
 from advlab.attacks.cw_problem import Problem
 from advlab.attacks.cw_solver import LARGEST_C, Excess, SquaredLength, search, solve
 from advlab.attacks.goal import Goal
+from advlab.attacks.rivals import movable
 from advlab.classifier import Model
 from advlab.seeds import Random
 
@@ -41,17 +42,20 @@ def cw_l2(
         minimise |x' - x|^2 + c * max(margin(x'), -kappa)   over w, with x' = (tanh w + 1) / 2
 
     A given `c` means one run of `steps` (200) plain Adam steps at rate `lr` (0.05). Otherwise c
-    is searched for each example, in up to `rounds` rounds of `steps` (40). The result is the
-    closest iterate that lies `kappa` past the boundary.
+    is searched for each example, in up to `rounds` rounds of `steps` (40) that begin on the
+    linearised boundary. The result is the closest iterate that lies `kappa` past the true one.
     """
     problem = Problem.of(model, x, Goal.of(y, target), kappa, objective, box)
-    gap, g = problem.linearise(problem.x, warn=True)
-    guess, rate = _first_guess(gap, g)
-    if steps is None:
-        steps = 40 if c is None else 200
-    if lr is not None or c is not None:
-        rate = per_row(0.05 if lr is None else lr, problem.x)
-    penalty = SquaredLength(guess if c is None else per_row(c, problem.x))
+    if c is None:
+        gap, g = problem.nearest_boundary("l2")
+        start = _on_boundary(problem.x, gap, g, "l2") if start is None else start
+        constant, rate = _first_guess(gap, g)
+    else:
+        gap, _ = problem.linearise(problem.x, warn=True)
+        constant, rate = per_row(c, problem.x), per_row(0.05, problem.x)
+    rate = rate if lr is None else per_row(lr, problem.x)
+    steps = (40 if c is None else 200) if steps is None else steps
+    penalty = SquaredLength(constant)
 
     def run(rows: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         if c is None:
@@ -85,7 +89,9 @@ def cw_linf(
     Without a `c` the penalty is a wall at tau, its limit for small c.
     """
     problem = Problem.of(model, x, Goal.of(y, target), kappa, objective, box)
-    gap, g = problem.linearise(problem.x, warn=True)
+    gap, g = problem.nearest_boundary("l1")
+    if start is None:
+        start = _on_boundary(problem.x, gap, g, "linf")
     tau = _reach(gap, size(g, "l1")[:, None], 0.5)
     penalty = Excess(tau, None if c is None else per_row(c, problem.x))
 
@@ -169,6 +175,14 @@ def _largest(values: Tensor, counts: Tensor) -> Tensor:
 def _reach(gap: Tensor, steepness: Tensor, most: float) -> Tensor:
     """The distance to the boundary if the model were linear (lecture 7.2)."""
     return (gap / steepness).nan_to_num(most).clamp(1e-5, most)
+
+
+def _on_boundary(x: Tensor, gap: Tensor, g: Tensor, norm: str) -> Tensor:
+    """The nearest point just past the linearised boundary."""
+    g = g * movable(x, g)
+    dual, most = ("l2", math.sqrt(x.shape[1]) / 4) if norm == "l2" else ("l1", 0.5)
+    ball = Ball.around(x, 1.002 * _reach(gap, size(g, dual)[:, None], most)[:, 0], norm)
+    return ball.step(x, g, ball.eps).clamp(0, 1)
 
 
 def _first_guess(gap: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:

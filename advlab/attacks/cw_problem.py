@@ -9,10 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advlab import checks
-from advlab.attacks.ball import per_row
+from advlab.attacks.ball import ORDERS, per_row
 from advlab.attacks.goal import Goal, clearance
-from advlab.attacks.gradient import slope_at
+from advlab.attacks.gradient import slope_at, warn_if_vanished
+from advlab.attacks.rivals import leading_rivals, movable
 from advlab.classifier import Model, input_gradient
+
+RIVALS = 9  # wrong classes whose boundaries an untargeted search compares
 
 
 def _log_goal(logits: Tensor, goal: Goal) -> Tensor:
@@ -139,3 +142,20 @@ class Problem:
         """How far the margin has still to fall, (N, 1), and the direction in which it falls."""
         g, logits = slope_at(self.model, point, self.goal, "margin", warn=warn)
         return (self.goal.margin(logits) + self.kappa + clearance(logits))[:, None].to(g), g
+
+    def nearest_boundary(self, dual: str) -> tuple[Tensor, Tensor]:
+        """`linearise` at x, but towards the nearest wrong class, as DeepFool picks it.
+
+        f6 alone would head for the class with the second largest logit, however far away.
+        """
+        if self.goal.target is not None:
+            return self.linearise(self.x, warn=True)
+        x, y = self.x.detach().requires_grad_(), self.goal.y[:, None]
+        logits = self.model(x)
+        leads = logits.gather(1, y) - logits.gather(1, leading_rivals(logits, self.goal.y, RIVALS))
+        g = torch.stack([input_gradient(-lead, x, keep_graph=True) for lead in leads.T], 1)
+        warn_if_vanished(g, logits, self.goal)
+        gaps = (leads.detach() + (self.kappa + clearance(logits))[:, None]).to(g)
+        steepness = (g * movable(self.x[:, None], g)).norm(ORDERS[dual], 2).clamp_min(1e-20)
+        nearest = torch.arange(len(x), device=x.device), (gaps / steepness).argmin(1)
+        return gaps[nearest][:, None], g[nearest]

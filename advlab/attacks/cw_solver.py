@@ -35,10 +35,11 @@ class SquaredLength:
 
     def steered(self, fooled: Tensor, distance: Tensor, pace: float) -> "SquaredLength":
         factor = 1 + self.c_step
-        return SquaredLength((self.c / factor).where(fooled, self.c * factor), self.c_step)
+        c = (self.c / factor).where(fooled, self.c * factor)
+        return SquaredLength(c.clamp_max(LARGEST_C), self.c_step)
 
     def next_round(self, failed: Tensor) -> "SquaredLength":
-        return replace(self, c=(10 * self.c).where(failed, self.c).clamp_max(LARGEST_C))
+        return replace(self, c=(10 * self.c).where(failed, self.c))
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def search(
     rate: Tensor,
     steps: int,
     rounds: int,
-    stall: float = 0.02,
+    stall: float = 0.01,
 ) -> tuple[Tensor, Tensor]:
     """Steered rounds, each warm-started from the last. Returns the points and their distances.
 
