@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advlab import checks
-from advlab.attacks.ball import ORDERS, per_row
+from advlab.attacks.ball import per_row, size
 from advlab.attacks.goal import Goal, clearance
 from advlab.attacks.gradient import slope_at, warn_if_vanished
 from advlab.attacks.rivals import leading_rivals, movable
@@ -156,6 +156,7 @@ class Problem:
         g = torch.stack([input_gradient(-lead, x, keep_graph=True) for lead in leads.T], 1)
         warn_if_vanished(g, logits, self.goal)
         gaps = (leads.detach() + (self.kappa + clearance(logits))[:, None]).to(g)
-        steepness = (g * movable(self.x[:, None], g)).norm(ORDERS[dual], 2).clamp_min(1e-20)
+        usable = g * movable(self.x[:, None], g)
+        steepness = size(usable.flatten(0, 1), dual).view_as(gaps).clamp_min(1e-20)
         nearest = torch.arange(len(x), device=x.device), (gaps / steepness).argmin(1)
         return gaps[nearest][:, None], g[nearest]
