@@ -1,10 +1,16 @@
 """Robust and non-robust features (lecture 11 and exercise 6)."""
 
+from dataclasses import dataclass
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from advlab.attacks.gradient import pgd
-from advlab.seeds import derive
+from advlab import checks
+from advlab.attacks.ball import Ball, per_row
+from advlab.attacks.gradient import ascend, pgd
+from advlab.classifier import Model, borrowed, chunks, input_gradient
+from advlab.seeds import Random, derive
 
 
 def adversarial_loss(
@@ -19,3 +25,72 @@ def adversarial_loss(
     """
     x_adv = pgd(model, x, y, eps=eps, norm=norm, steps=steps, seed=derive(0, y.tolist()))
     return F.cross_entropy(model(x_adv), y)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def match_features(
+    features: Model, x: Tensor, start: Tensor, *, steps: int = 100, step_size: float = 0.1
+) -> Tensor:
+    """Images that look like x to `features`, built from `start`. Lecture 11.2; Ilyas et al. 2019.
+
+        minimise over x' in [0, 1]:   |features(x') - features(x)|,   in L2 steps of step_size
+
+    `features` is a network without its last layer, and `start` holds images unrelated to the
+    labels of x. Whatever the network ignores therefore stops being useful. A robust network gives
+    the paper's D_R, and a standard one D_NR.
+    """
+    checks.images(x)
+    checks.images(start, "start")
+    if start.shape != x.shape:
+        raise ValueError(f"start has shape {tuple(start.shape)}; give it x's, {tuple(x.shape)}")
+    checks.count(steps, "steps")
+    checks.amount(step_size, "step_size")
+    rebuilt = torch.empty_like(x)
+    with borrowed(features, x):
+        for rows in chunks(x):
+            wanted = features(x[rows].clone()).detach()
+            rebuilt[rows] = _descend(features, wanted, start[rows].detach(), steps, step_size)
+    return rebuilt
+
+
+def _descend(features: Model, wanted: Tensor, start: Tensor, steps: int, length: float) -> Tensor:
+    def slope(point: Tensor, _rows: Tensor) -> tuple[Tensor, None]:
+        point = point.detach().requires_grad_()
+        return input_gradient(-(features(point.clone()) - wanted).square(), point), None
+
+    whole_box = Ball.around(start, start[0].numel(), "l2")
+    return ascend(slope, whole_box, start, steps, per_row(length, start))
+
+
+@dataclass(frozen=True)
+class GaussianModel:
+    """One strong feature and d weak ones. Exercise 6; Tsipras et al. 2019.
+
+    y is -1 or +1, and x = y * (1, eta, ..., eta) + N(0, I).
+    """
+
+    d: int = 400
+    eta: float = 0.1
+
+    def __post_init__(self) -> None:
+        checks.count(self.d, "d")
+        checks.amount(self.eta, "eta")
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.tensor([1.0] + [self.eta] * self.d)
+
+    def sample(self, n: int, seed: int = 0) -> tuple[Tensor, Tensor]:
+        checks.count(n, "n")
+        random = Random(seed)
+        y = random.signs(n)
+        return y[:, None] * self.mean + random.normal(n, self.d + 1), y
+
+    def accuracy(self, w: Tensor, eps: float = 0.0) -> float:
+        """Of sign(w . x) under the worst Linf attack: Phi((w . mean - eps |w|_1) / |w|_2)."""
+        checks.amount(eps, "eps")
+        if w.shape != (self.d + 1,) or not w.any():
+            raise ValueError(f"w has shape {tuple(w.shape)}; pass ({self.d + 1},), not all zero")
+        w = w.double()
+        return float(torch.special.ndtr((w @ self.mean.double() - eps * w.abs().sum()) / w.norm()))

@@ -3,10 +3,12 @@
 Both begin at a point that is already adversarial and walk toward x until the oracle's budget is
 spent. That point is `start` (for a targeted attack, pass images of the target class) or else is
 sought among noise images. An example for which none is found comes back unchanged.
+Pixels first move in squares of side `tile`; see tiles.py.
 """
 
 import math
-from itertools import count
+from functools import partial
+from itertools import count, islice
 
 import torch
 from torch import Tensor
@@ -16,10 +18,12 @@ from advlab.attacks.ball import unit
 from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal
 from advlab.attacks.oracle import Oracle, probe_groups
+from advlab.attacks.tiles import tiled_noise
 from advlab.attacks.walk import Walk
 from advlab.seeds import Random
 
 PROPOSALS = 4  # that the Boundary attack asks about at once
+PER_TILE = 10  # queries before the tiles are halved: a label tells less than a score
 PROBE_RADIUS = 0.15  # of HopSkipJump, as a share of the distance to x
 
 
@@ -30,6 +34,7 @@ def boundary(
     y: Tensor,
     *,
     target: Tensor | int | None = None,
+    tile: int | None = None,
     start: Tensor | None = None,
     seed: int = 0,
 ) -> Tensor:
@@ -42,12 +47,13 @@ def boundary(
     """
     random = Random(seed, x)
     walk = Walk(oracle, x, Goal.of(y, target), "l2", start, random)
+    noise = tiled_noise(x, tile, random.normal, PROPOSALS, per_tile=PER_TILE)
     x, point = walk.x, walk.bisect(walk.closest, halvings=8)
     s, each = torch.full_like(x[:, :1], 0.1), torch.arange(len(x), device=x.device)
     while walk.queries_left() > 0:
         distance = walk.distance(point)
-        noise = random.normal(PROPOSALS, 1, x.shape[1]) / math.sqrt(x.shape[1])
-        delta = point.addcmul(s * distance, noise).clamp_(0, 1) - x  # (PROPOSALS, N, d)
+        moved = point.addcmul(s * distance, next(noise)[:, None], value=x.shape[1] ** -0.5)
+        delta = moved.clamp_(0, 1) - x  # (PROPOSALS, N, d)
         shrink = distance * (1 - 0.3 * s**2) / delta.norm(dim=2, keepdim=True).clamp_min(1e-12)
         proposals = x.addcmul(delta, shrink.clamp_max(1)).clamp_(0, 1)
         fooled = walk.fooled(proposals).to(x)
@@ -65,26 +71,28 @@ def hop_skip_jump(
     *,
     norm: str = "l2",
     target: Tensor | int | None = None,
+    tile: int | None = None,
     start: Tensor | None = None,
     seed: int = 0,
 ) -> Tensor:
     """HopSkipJump, under "l2" or "linf". Lecture 9.4; Chen, Jordan and Wainwright 2020.
 
     1. bisect toward x, to the boundary
-    2. estimate its normal: g = mean over 30 sqrt(t) probes u of (+1 if fooled, else -1) * u
+    2. estimate its normal: g = mean over 50 sqrt(t) probes u of (+1 if fooled, else -1) * u
     3. jump along g by |x' - x| / sqrt(t), halving the jump until it lands on the wrong side
     """
     checks.choice(norm, "norm", ("l2", "linf"))
     random, d = Random(seed, x), x[0].numel()
     walk = Walk(oracle, x, Goal.of(y, target), norm, start, random)
+    noise = tiled_noise(x, tile, partial(random.uniform, low=-1), 10, per_tile=PER_TILE)
     far = walk.bisect(walk.closest, halvings=5)
     halvings = math.ceil(math.log2(2 * math.sqrt(d) / PROBE_RADIUS))  # finer than the probes
     for t in count(1):
-        if (probes := min(int(30 * math.sqrt(t)), walk.queries_left() - halvings - 2)) < 4:
+        if (probes := min(int(50 * math.sqrt(t)), walk.queries_left() - halvings - 2)) < 10:
             break
         radius = PROBE_RADIUS * (walk.closest - walk.x).norm(dim=1, keepdim=True) / math.sqrt(d)
         point = walk.bisect(far, halvings, inset=radius)  # so that no probe is clipped
-        g = boundary_normal(walk, point, radius, random.uniform(probes, d, low=-1))
+        g = boundary_normal(walk, point, radius, torch.cat(list(islice(noise, probes // 10))))
         jump = (unit(g) if norm == "l2" else g.sign()) * walk.distance(point) / math.sqrt(t)
         far, looking = point, torch.ones_like(walk.rows, dtype=torch.bool)
         for halved in range(6):

@@ -3,11 +3,10 @@
 NES, SPSA and ZOO differ only in the directions they probe. Each checks its starting point, then
 repeats: 2 * pairs probes, a sign step, one check. An example stops at its first success, or when
 its budget cannot pay for another round. `start` is a first guess, such as an example crafted on
-a surrogate model.
+a surrogate model. Pixels first move in squares of side `tile`; see tiles.py.
 """
 
 from collections.abc import Iterator
-from itertools import count
 
 import torch
 from torch import Tensor
@@ -18,6 +17,7 @@ from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal
 from advlab.attacks.gradient import ascend
 from advlab.attacks.oracle import DEPTH, Oracle, probe_groups
+from advlab.attacks.tiles import tiled_noise, tilings
 from advlab.seeds import Random
 
 
@@ -34,6 +34,7 @@ def nes(
     sigma: float = 0.01,
     step_size: float | Tensor | None = None,
     momentum: float = 0.0,
+    tile: int | None = None,
     start: Tensor | None = None,
     seed: int = 0,
 ) -> Tensor:
@@ -45,8 +46,7 @@ def nes(
     The defaults are the lecture's attack. With `momentum`, the step follows the running sum
     m <- momentum * m + g, which averages the noise away and allows longer steps.
     """
-    random = Random(seed, x)
-    directions = (random.normal(pairs, x[0].numel()) for _ in count())
+    directions = tiled_noise(x, tile, Random(seed, x).normal, pairs, per_tile=2)
     step = eps / 10 if step_size is None else step_size
     return _climb(
         oracle, x, Goal.of(y, target), eps, directions, loss, sigma, step, start, momentum
@@ -65,17 +65,18 @@ def spsa(
     pairs: int = 25,
     sigma: float = 0.01,
     step_size: float | Tensor | None = None,
-    momentum: float = 0.9,
+    momentum: float = 0.97,
+    tile: int | None = None,
     start: Tensor | None = None,
     seed: int = 0,
 ) -> Tensor:
     """Simultaneous perturbation stochastic approximation. Lecture 9.3; Uesato et al. 2018.
 
-    The estimate of `nes`, with each entry of u_k drawn from {-1, +1}. Momentum stands in for the
-    paper's Adam, and by default step_size = eps / 2.
+    The estimate of `nes`, with each entry of u_k drawn from {-1, +1}. The u_k are orthogonal, so
+    no query repeats what another has told. Momentum stands in for the paper's Adam, and by default
+    step_size = eps / 2.
     """
-    random = Random(seed, x)
-    directions = (random.signs(pairs, x[0].numel()) for _ in count())
+    directions = _orthogonal_signs(x, tile, pairs, Random(seed, x))
     step = eps / 2 if step_size is None else step_size
     return _climb(
         oracle, x, Goal.of(y, target), eps, directions, loss, sigma, step, start, momentum
@@ -94,6 +95,7 @@ def zoo(
     pairs: int = 25,
     sigma: float = 0.01,
     step_size: float | Tensor | None = None,
+    tile: int | None = None,
     start: Tensor | None = None,
     seed: int = 0,
 ) -> Tensor:
@@ -103,17 +105,26 @@ def zoo(
 
     The sign of g_i is reliable, so by default those pixels cross the ball: step_size = 2 * eps.
     """
-    directions = _axes(x, pairs, Random(seed, x))
+    directions = _axes(x, tile, pairs, Random(seed, x))
     step = 2 * eps if step_size is None else step_size
     return _climb(oracle, x, Goal.of(y, target), eps, directions, loss, sigma, step, start)
 
 
-def _axes(x: Tensor, pairs: int, random: Random) -> Iterator[Tensor]:
-    """Unit vectors e_i, `pairs` at a time. Every pixel has its turn before any has a second."""
-    d = x[0].numel()
-    while True:
-        for pixels in random.permutation(d).split(pairs):
-            yield x.new_zeros(len(pixels), d).scatter_(1, pixels[:, None], 1)
+def _orthogonal_signs(x: Tensor, side: int | None, pairs: int, random: Random) -> Iterator[Tensor]:
+    """The rows of a Hadamard matrix, H_ij = (-1)^(bits that i and j share), with random flips."""
+    for tile, count in tilings(x, side):
+        bits = 2 ** torch.arange((count - 1).bit_length(), device=x.device)
+        columns, flips = (bits[:, None] & tile > 0).to(x), random.signs(count)[tile]
+        for chosen in random.permutation(2 ** len(bits)).split(pairs):
+            shared = (chosen[:, None] & bits > 0).to(x) @ columns
+            yield flips * (1 - 2 * (shared % 2))
+
+
+def _axes(x: Tensor, side: int | None, pairs: int, random: Random) -> Iterator[Tensor]:
+    """Unit vectors e_i, `pairs` at a time. Every tile has its turn, and then they are halved."""
+    for tile, count in tilings(x, side):
+        for chosen in random.permutation(count).split(pairs):
+            yield (tile == chosen[:, None]).to(x)
 
 
 def _climb(
@@ -146,7 +157,7 @@ def _climb(
         if not done.all():
             asked = rows[~done]
             g = estimate_gradient(oracle, point[~done], asked, goal, u, sigma, loss)
-            m[asked] = momentum * m[asked] + g
+            m[asked] = momentum * m[asked] + len(u) * g
         return m[rows], done
 
     ball = Ball.around(x.flatten(1), eps)

@@ -11,6 +11,7 @@ from advlab.attacks.ball import Ball
 from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal
 from advlab.attacks.oracle import DEPTH, Oracle
+from advlab.attacks.tiles import grid
 from advlab.seeds import Random
 
 L2_CONTRAST = 3  # of a square, in units of the root mean square of the perturbation
@@ -98,15 +99,11 @@ def _new_colours(offset: Tensor, squares: Tensor, random: Random) -> Tensor:
 
 def _squares(height: int, width: int, like: Tensor, random: Random) -> Iterator[Tensor]:
     """Masks of disjoint squares. A sweep covers the image once, and then their area halves."""
-    row = torch.arange(height, device=like.device)[:, None]
-    column = torch.arange(width, device=like.device)
     side = 0
     while True:
         side = int(side / math.sqrt(2)) or max(1, max(height, width) // 2)
-        down, right = random.integers(side, 2)
-        tiles = ((row + down) // side * (width + 1) + (column + right) // side).flatten()
-        order = tiles.unique()
-        order = order[random.permutation(len(order))]
+        tiles = grid(height, width, side, offset=random.integers(side, 2))
+        order = random.permutation(int(tiles[-1]) + 1)
         # Large groups save calls; small ones waste less when the first square would have done.
         for group in order.split(8 if len(order) < 64 or like[0].numel() > 4096 else 16):
             yield (tiles == group[:, None]).to(like)

@@ -1,0 +1,109 @@
+"""One printable sticker for all images (lecture 10.2 and 10.5)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from advlab import checks
+from advlab.attacks.goal import Goal
+from advlab.attacks.physical import Transform
+from advlab.classifier import Classifier, Model, borrowed, chunks, input_gradient
+from advlab.optim import Adam
+from advlab.seeds import Random
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def universal_patch(
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    *,
+    mask: Tensor,
+    target: int | None = None,
+    transform: Transform | None = None,
+    kappa: float = 1.0,
+    smoothness: float = 0.0,
+    palette: Tensor | None = None,
+    printability: float = 10.0,
+    steps: int = 200,
+    batch: int = 64,
+    lr: float = 0.1,
+    seed: int = 0,
+) -> Tensor:
+    """A patch (C, H, W), 0 outside `mask`. Lecture 10.2; Sharif et al. 2016, Brown et al. 2017.
+
+        minimise   mean over images of max(margin(model(T(x with the patch))) + kappa, 0)
+                   + smoothness * total_variation + printability * non_printability
+
+    The last term needs a `palette`, one printable colour a row. Images of the `target` class may
+    be among x. Use `apply_patch` on images that the patch has not seen.
+    """
+    mask, y = _one_mask(mask, x), checks.labels(y, x)
+    _check_settings(x, target, steps, batch, seed)
+    weights = {"kappa": kappa, "smoothness": smoothness, "printability": printability, "lr": lr}
+    for name, value in weights.items():
+        checks.amount(value, name)
+    goal, random = Goal.of(y, None if target is None else int(target)), Random(seed, x)
+    classifier = Classifier(model, x, y=y, target=goal.target)
+    patch = random.uniform(*x.shape[1:], low=0.25, high=0.75).requires_grad_()
+    adam = Adam([patch])
+    with borrowed(model, x, seed):
+        for step in range(steps):
+            penalty = smoothness * total_variation(patch, mask)
+            if palette is not None:
+                penalty = penalty + printability * non_printability(patch, mask, palette)
+            g, rows = input_gradient(penalty, patch), random.permutation(len(x))[:batch]
+            for part in chunks(x[rows]):
+                pasted = patch.where(mask, x[rows[part]].detach())
+                logits = classifier(pasted if transform is None else transform(pasted))
+                losses = (goal[rows[part]].margin(logits) + kappa).relu()
+                g += input_gradient(losses / len(rows), patch)
+            adam.step([g], lr * (1 - step / steps))
+            patch.detach().clamp_(0, 1)
+    return patch.detach() * mask
+
+
+def apply_patch(x: Tensor, patch: Tensor, mask: Tensor) -> Tensor:
+    """x with the patch inside `mask`; all other pixels are exactly as they were."""
+    mask = _one_mask(mask, x)
+    if patch.shape != x.shape[1:]:
+        raise ValueError(f"patch has shape {tuple(patch.shape)}; use {tuple(x.shape[1:])}")
+    return patch.to(x).where(mask, x)
+
+
+def total_variation(patch: Tensor, mask: Tensor) -> Tensor:
+    """The mean over `mask` (H, W) of sqrt(dx^2 + dy^2). Steps that leave the mask do not count."""
+    down = F.pad(patch.diff(dim=1) * (mask[1:] & mask[:-1]), (0, 0, 0, 1))
+    right = F.pad(patch.diff(dim=2) * (mask[:, 1:] & mask[:, :-1]), (0, 1))
+    return torch.stack([down, right], -1).norm(dim=-1)[:, mask].mean()
+
+
+def non_printability(patch: Tensor, mask: Tensor, palette: Tensor) -> Tensor:
+    """The mean over `mask` (H, W) of the distance to the nearest colour in `palette`."""
+    palette = torch.as_tensor(palette).to(patch)
+    if palette.ndim != 2 or len(palette) == 0 or palette.shape[1] != len(patch):
+        raise ValueError(f"palette has shape {tuple(palette.shape)}; pass (colours, {len(patch)})")
+    checks.images(palette, "palette")
+    return (patch[:, mask].T[:, None] - palette).norm(dim=2).amin(1).mean()
+
+
+def _one_mask(mask: Tensor, x: Tensor) -> Tensor:
+    """The mask as (H, W) booleans."""
+    checks.images(x)
+    checks.image_shaped(x, "a universal patch")
+    mask = torch.as_tensor(mask)
+    if mask.shape[:-2].numel() != 1:
+        raise ValueError(f"mask has shape {tuple(mask.shape)}; pass one, {tuple(x.shape[2:])}")
+    mask = checks.mask(mask, x.new_empty(1, 1, *x.shape[2:]))[0, 0]
+    if not mask.any():
+        raise ValueError("mask is empty; mark the pixels of the patch with 1")
+    return mask
+
+
+def _check_settings(x: Tensor, target: int | None, steps: int, batch: int, seed: int) -> None:
+    checks.count(len(x), "the number of images", 1)
+    checks.count(0 if target is None else target, "target")
+    checks.count(steps, "steps")
+    checks.count(batch, "batch", 1)
+    checks.count(seed, "seed")
