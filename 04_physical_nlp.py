@@ -119,7 +119,7 @@ def camera_and_eot(page: Page) -> None:
 
 @script.demo("2", "10.5", "Stickers")
 def stickers(page: Page) -> None:
-    corners = {"corner": 1, "digit": 6}  # the sticker's top row and left column
+    corners = {"corner": 0, "digit": 6}  # the sticker's top row and left column
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=200)
     targets = {"random": None, "dodge": None, "impersonate": (y + 3) % 10}
     page.setup(

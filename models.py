@@ -14,8 +14,8 @@ import adv_data
 from advlab.course import training
 from advlab.seeds import derive
 
-EPOCHS = 12
-LEARNING_RATE = 0.005
+EPOCHS = 8
+LEARNING_RATE = 0.006
 
 
 def cnn(side: int = adv_data.SIDE) -> nn.Module:
@@ -28,11 +28,11 @@ def cnn(side: int = adv_data.SIDE) -> nn.Module:
 
 
 def other_cnn() -> nn.Module:
-    """A different CNN: larger kernels, strides in place of pooling, and a hidden layer."""
+    """A different CNN: a larger first kernel, fewer filters and a hidden layer."""
     return _channels_last(
-        nn.Conv2d(1, 16, 5, stride=2, padding=2), nn.ReLU(),  # (16, 8, 8)
-        nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.ReLU(),  # (32, 4, 4)
-        nn.Flatten(), nn.Linear(512, 64), nn.ReLU(), nn.Linear(64, 10),
+        nn.Conv2d(1, 12, 5, padding=2), nn.MaxPool2d(2), nn.ReLU(),  # (12, 8, 8)
+        nn.Conv2d(12, 24, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(),  # (24, 4, 4)
+        nn.Flatten(), nn.Linear(384, 64), nn.ReLU(), nn.Linear(64, 10),
     )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from advlab import checks
-from advlab.attacks.ball import ORDERS, size
+from advlab.attacks.ball import SIZES, size
 from advlab.attacks.goal import Goal
 from advlab.classifier import Classifier, Model, borrowed, chunks
 
@@ -60,7 +60,7 @@ class Outcome:
 
     def size(self, norm: str = "l2") -> Tensor:
         """Each perturbation's norm ("linf", "l2", "l1" or "l0"); inf where the attack failed."""
-        checks.choice(norm, "norm", ORDERS)
+        checks.choice(norm, "norm", SIZES)
         sizes = self.x.new_empty(len(self.x))
         for rows in chunks(self.x):
             sizes[rows] = size(self.x_adv[rows] - self.x[rows], norm)

@@ -15,8 +15,9 @@ def for_foolbox(task: Task) -> Any:
 
 def for_art(task: Task) -> Any:
     shape = tuple(task.x.shape[1:])
+    model = nn.Sequential(task.model)  # ART calls a Sequential's children, past the harness's hook
     return PyTorchClassifier(
-        task.model,
+        model,
         nn.CrossEntropyLoss(),
         shape,
         task.classes,

@@ -1,6 +1,5 @@
 """The attacker's budget: a norm ball around each input, cut to [0, 1] (lecture 4.1 and 5.1)."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -10,12 +9,17 @@ from advlab import checks
 from advlab.seeds import Random
 
 NORMS = ("linf", "l2", "l1")
-ORDERS = {"linf": math.inf, "l2": 2, "l1": 1, "l0": 0}
+SIZES = {  # torch's general vector_norm is several times slower for all but L2
+    "linf": lambda rows: rows.abs().amax(1),
+    "l2": lambda rows: rows.norm(dim=1),
+    "l1": lambda rows: rows.abs().sum(1),
+    "l0": lambda rows: rows.sign().abs().sum(1),
+}
 
 
 def size(delta: Tensor, norm: str) -> Tensor:
     """The norm of each row, shape (N,). "l0" counts changed values."""
-    return torch.linalg.vector_norm(delta.flatten(1), ORDERS[norm], dim=1)
+    return SIZES[norm](delta.flatten(1))
 
 
 def per_row(value: float | Tensor, x: Tensor) -> Tensor:
@@ -31,7 +35,7 @@ def unit(v: Tensor) -> Tensor:
     """Each row scaled to L2 length 1; a zero row stays zero."""
     tiny = torch.finfo(v.dtype).tiny
     # Squares of a saturated softmax's gradient underflow, so rescale before measuring.
-    v = v / per_row(v.abs().flatten(1).amax(1).clamp_min(tiny), v)
+    v = v / per_row(size(v, "linf").clamp_min(tiny), v)
     return v / per_row(size(v, "l2").clamp_min(tiny), v)
 
 

@@ -39,7 +39,7 @@ def train(
     loss: Callable[..., Tensor] = cross_entropy,
     **loss_options: Any,
 ) -> nn.Module:
-    """Return `network()` trained with Adam, in eval mode. The rate falls to 0 in the last third.
+    """Return `network()` trained with Adam, in eval mode.
 
     `loss(model, x, y, **loss_options)` is a plain function. Pass whatever it depends on through
     `loss_options`, because the cache cannot see into a closure.
@@ -56,7 +56,7 @@ def train(
             for step, rows in enumerate(batches):
                 value = loss(model, x[rows], y[rows], **loss_options)
                 gradients = torch.autograd.grad(value, parameters, materialize_grads=True)
-                adam.step(list(gradients), lr * min(1, 3 * (1 - step / len(batches))), weight_decay)
+                adam.step(list(gradients), lr * _schedule(step / len(batches)), weight_decay)
 
     recipe = [x, y, seed, epochs, lr, batch, weight_decay, Adam, Random, loss]
     recipe += [*loss_options, *loss_options.values()]
@@ -64,6 +64,14 @@ def train(
         recipe += sorted(Path(advlab.attacks.__file__).parent.glob("*.py"))
     fit_once(name, model, fit, recipe)
     return model.eval()
+
+
+def _schedule(progress: float) -> float:
+    """Rise for a fifth of the training, hold, and fall in the last third.
+
+    Without the rise, noisy labels such as D_rand's can kill every ReLU in the first steps.
+    """
+    return min(0.02 + 5 * progress, 1, 3 * (1 - progress))
 
 
 @contextmanager
