@@ -1,6 +1,7 @@
 """Distillation, and the two extras on the Carlini-Wagner paper."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -21,7 +22,7 @@ def run_extra(python, name, folder):
 def test_the_student_learns_logits_that_are_t_times_the_log_odds():
     x, y = torch.ones(64, 1), (torch.arange(64) < 48).long()  # odds of 3 to 1
     for model in distil(lambda: nn.Linear(1, 2), x, y, temperature=5, seed=0, epochs=300, lr=0.05):
-        assert model(x)[0].diff().item() == pytest.approx(5 * torch.tensor(3).log(), rel=0.02)
+        assert model(x)[0].diff().item() == pytest.approx(5 * math.log(3), rel=0.02)
     with pytest.raises(ValueError, match="temperature"):
         distil(lambda: nn.Linear(1, 2), x, y, temperature=0, seed=0)
 

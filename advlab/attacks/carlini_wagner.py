@@ -42,7 +42,7 @@ def cw_l2(
         minimise |x' - x|^2 + c * max(margin(x'), -kappa)   over w, with x' = (tanh w + 1) / 2
 
     A given `c` means one run of `steps` (200) plain Adam steps at rate `lr` (0.05). Otherwise c
-    is searched for each example, in up to `rounds` rounds of `steps` (40) that begin on the
+    is searched for each example, in up to `rounds` rounds of `steps` (40 or 60) that begin on the
     linearised boundary. The result is the closest iterate that lies `kappa` past the true one.
     """
     problem = Problem.of(model, x, Goal.of(y, target), kappa, objective, box)
@@ -50,11 +50,12 @@ def cw_l2(
         gap, g = problem.nearest_boundary("l2")
         start = _on_boundary(problem.x, gap, g, "l2") if start is None else start
         constant, rate = _first_guess(gap, g)
+        usual_steps = 40 if target is None else 60  # the way to a target is longer
     else:
         gap, _ = problem.linearise(problem.x, warn=True)
-        constant, rate = per_row(c, problem.x), per_row(0.05, problem.x)
+        constant, rate, usual_steps = per_row(c, problem.x), per_row(0.05, problem.x), 200
     rate = rate if lr is None else per_row(lr, problem.x)
-    steps = (40 if c is None else 200) if steps is None else steps
+    steps = usual_steps if steps is None else steps
     penalty = SquaredLength(constant)
 
     def run(rows: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
