@@ -1,0 +1,1 @@
+"""Read a user's model, data and photos, for `advlab audit` and `advlab attack`."""
