@@ -24,8 +24,9 @@ def train_substitute(
     """Jacobian-based data augmentation. Lecture 9.2; Papernot et al. 2017.
 
         substitute = fit(S, the oracle's labels of S)
-        S <- S and {s + step_size * sign(gradient of the substitute's P(label of s))}
+        S <- S and {s - step_size * sign(gradient of the substitute's P(label of s))}
 
+    The step leads toward the boundary, where labels tell most, and reverses every third round.
     S begins as the unlabelled images x and doubles in each round. Every query is charged to the
     image that it descends from, so each costs 2^rounds; a smaller budget ends the growth early.
     """
@@ -43,8 +44,8 @@ def train_substitute(
             break
         owners = torch.arange(len(x), device=x.device).repeat(copies)
         old = points[: len(owners)]
-        uphill = -loss_gradient(substitute, old, labels[: len(old)]).sign()
-        new = (old + (-1) ** (done // PERIOD) * step_size * uphill).clamp(0, 1)
+        outward = loss_gradient(substitute, old, labels[: len(old)]).sign()
+        new = (old + (-1) ** (done // PERIOD) * step_size * outward).clamp(0, 1)
         points, labels = torch.cat([points, new]), torch.cat([labels, oracle.labels(new, owners)])
         substitute = fit(points, labels)
     return substitute

@@ -46,8 +46,8 @@ def boundary(
     Each example's s grows or shrinks so that a quarter of its proposals succeed.
     """
     random = Random(seed, x)
-    walk = Walk(oracle, x, Goal.of(y, target), "l2", start, random)
     noise = tiled_noise(x, tile, random.normal, PROPOSALS, per_tile=PER_TILE)
+    walk = Walk(oracle, x, Goal.of(y, target), "l2", start, random)
     x, point = walk.x, walk.bisect(walk.closest, halvings=8)
     s, each = torch.full_like(x[:, :1], 0.1), torch.arange(len(x), device=x.device)
     while walk.queries_left() > 0:
@@ -83,8 +83,8 @@ def hop_skip_jump(
     """
     checks.choice(norm, "norm", ("l2", "linf"))
     random, d = Random(seed, x), x[0].numel()
-    walk = Walk(oracle, x, Goal.of(y, target), norm, start, random)
     noise = tiled_noise(x, tile, partial(random.uniform, low=-1), 10, per_tile=PER_TILE)
+    walk = Walk(oracle, x, Goal.of(y, target), norm, start, random)
     far = walk.bisect(walk.closest, halvings=5)
     halvings = math.ceil(math.log2(2 * math.sqrt(d) / PROBE_RADIUS))  # finer than the probes
     for t in count(1):

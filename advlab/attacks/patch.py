@@ -25,19 +25,19 @@ def universal_patch(
     kappa: float = 1.0,
     smoothness: float = 0.0,
     palette: Tensor | None = None,
-    printability: float = 10.0,
-    steps: int = 200,
+    printability: float = 1.0,
+    steps: int = 120,
     batch: int = 64,
-    lr: float = 0.1,
+    lr: float = 0.2,
     seed: int = 0,
 ) -> Tensor:
     """A patch (C, H, W), 0 outside `mask`. Lecture 10.2; Sharif et al. 2016, Brown et al. 2017.
 
-        minimise   mean over images of max(margin(model(T(x with the patch))) + kappa, 0)
+        minimise   mean over images of log(1 + max(margin(T(patched image)) + kappa, 0))
                    + smoothness * total_variation + printability * non_printability
 
-    The last term needs a `palette`, one printable colour a row. Images of the `target` class may
-    be among x. Use `apply_patch` on images that the patch has not seen.
+    The logarithm keeps hopeless images from outvoting the rest. The last term needs a `palette`,
+    one printable colour a row. Images of the `target` class may be among x.
     """
     mask, y = _one_mask(mask, x), checks.labels(y, x)
     _check_settings(x, target, steps, batch, seed)
@@ -53,11 +53,13 @@ def universal_patch(
             penalty = smoothness * total_variation(patch, mask)
             if palette is not None:
                 penalty = penalty + printability * non_printability(patch, mask, palette)
-            g, rows = input_gradient(penalty, patch), random.permutation(len(x))[:batch]
+            # At full weight from the start, the penalties would freeze the first colours.
+            g = input_gradient(penalty, patch) * min(1, 2 * step / steps) ** 2
+            rows = random.permutation(len(x))[:batch]
             for part in chunks(x[rows]):
                 pasted = patch.where(mask, x[rows[part]].detach())
                 logits = classifier(pasted if transform is None else transform(pasted))
-                losses = (goal[rows[part]].margin(logits) + kappa).relu()
+                losses = (goal[rows[part]].margin(logits) + kappa).relu().log1p()
                 g += input_gradient(losses / len(rows), patch)
             adam.step([g], lr * (1 - step / steps))
             patch.detach().clamp_(0, 1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -51,11 +52,15 @@ def square(
     if start is None:
         stripes = contrast * random.signs(x.shape[1], width).repeat(1, height)
         search.offer(torch.stack([x + stripes, x - stripes])[:, search.rows])
-    for squares in _squares(height, width, x, random):  # (k, pixels)
+    for lap, squares in _squares(height, width, x, random):  # squares: (k, pixels)
         if len(rows := search.rows) == 0:
             break
-        point = search.best[rows]
-        colours = contrast[rows] * _new_colours(point - centre[rows], squares, random)
+        point, colours = search.best[rows], random.signs(x.shape[1], len(squares))
+        if norm == "linf":  # reverse a colour that the square mostly has already
+            has_it = (colours * ((point - centre[rows]) @ squares.T)).amin(1, keepdim=True) > 0
+            colours = torch.where(has_it, -colours, colours) * contrast[rows]
+        else:  # later laps make finer changes
+            colours = colours * contrast[rows] * max(0.7**lap, 0.2)
         moves = colours.movedim(2, 0)[..., None] * squares[:, None, None]  # (k, *point.shape)
         gains = search.offer(point + moves)
         votes = gains > 0 if norm == "linf" else gains / gains.abs().amax(0).clamp_min(1e-12)
@@ -90,20 +95,17 @@ class _Search:
         return gains.nan_to_num(0, 0, 0)
 
 
-def _new_colours(offset: Tensor, squares: Tensor, random: Random) -> Tensor:
-    """Random signs (N, channels, k), reversed for a square that mostly has them already."""
-    signs = random.signs(offset.shape[1], len(squares))
-    unchanged = (signs * (offset @ squares.T)).amin(1, keepdim=True) > 0
-    return torch.where(unchanged, -signs, signs)
+def _squares(height: int, width: int, x: Tensor, random: Random) -> Iterator[tuple[int, Tensor]]:
+    """(Lap, masks of disjoint squares). Once squares have covered the image their area halves.
 
-
-def _squares(height: int, width: int, like: Tensor, random: Random) -> Iterator[Tensor]:
-    """Masks of disjoint squares. A sweep covers the image once, and then their area halves."""
-    side = 0
-    while True:
-        side = int(side / math.sqrt(2)) or max(1, max(height, width) // 2)
-        tiles = grid(height, width, side, offset=random.integers(side, 2))
-        order = random.permutation(int(tiles[-1]) + 1)
-        # Large groups save calls; small ones waste less when the first square would have done.
-        for group in order.split(8 if len(order) < 64 or like[0].numel() > 4096 else 16):
-            yield (tiles == group[:, None]).to(like)
+    A lap goes from half of the image down to single pixels.
+    """
+    for lap in count():
+        side = max(1, max(height, width) // 2)
+        while side:
+            tiles = grid(height, width, side, offset=random.integers(side, 2))
+            order = random.permutation(int(tiles[-1]) + 1)
+            # Large groups save calls; small ones waste less when the first square would have done.
+            for group in order.split(8 if len(order) < 64 or x[0].numel() > 4096 else 16):
+                yield lap, (tiles == group[:, None]).to(x)
+            side = int(side / math.sqrt(2))

@@ -6,6 +6,7 @@ have similar gradients, so they first move together (Chen et al. 2017, "hierarch
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 
 import torch
 from torch import Tensor
@@ -29,21 +30,23 @@ def tilings(x: Tensor, side: int | None) -> Iterator[tuple[Tensor, int]]:
         side = min(x.shape[2:]) // TILES_ACROSS if x.ndim == 4 and min(x.shape[2:]) > SMALL else 1
     else:
         checks.count(side, "tile", 1)
+    levels = []
     while side > 1:
         checks.image_shaped(x, f"tile={side}")
         plane = grid(x.shape[2], x.shape[3], side, x.new_zeros(2, dtype=torch.long))
         count = int(plane[-1]) + 1
-        yield torch.cat([plane + c * count for c in range(x.shape[1])]), count * x.shape[1]
+        tile = torch.cat([plane + channel * count for channel in range(x.shape[1])])
+        levels.append((tile, count * x.shape[1]))
         side //= 2
-    while True:
-        yield torch.arange(x[0].numel(), device=x.device), x[0].numel()
+    return chain(levels, repeat((torch.arange(x[0].numel(), device=x.device), x[0].numel())))
 
 
 def tiled_noise(
     x: Tensor, side: int | None, draw: Callable[[int, int], Tensor], k: int, per_tile: int
 ) -> Iterator[Tensor]:
     """Directions (k, d) from `draw`. The tiles are halved after `per_tile` directions for each."""
-    for tile, count in tilings(x, side):
-        for _ in range(math.ceil(per_tile * count / k)):
-            u = draw(k, count)
-            yield u if count == len(tile) else u.index_select(1, tile)
+    return (
+        draw(k, count) if count == len(tile) else draw(k, count).index_select(1, tile)
+        for tile, count in tilings(x, side)
+        for _ in range(math.ceil(per_tile * count / k))
+    )
