@@ -11,7 +11,7 @@ from advlab import checks
 from advlab.attacks.goal import Goal
 from advlab.text.lexicon import negations
 from advlab.text.querying import BATCH, TextClassifier
-from advlab.text.spans import Edit, apply, diff, words
+from advlab.text.spans import Edit, apply, diff, tokens, words
 
 LEAST_GAIN = 1e-4  # a smaller fall of the margin may be rounding alone
 
@@ -61,7 +61,7 @@ class Limits:
                 raise ValueError(f"max_share is {self.max_share}; pass 0 to 1, such as 0.2 for 20%")
 
 
-@dataclass
+@dataclass(eq=False)
 class Draft:
     """One text while it is being edited."""
 
@@ -87,12 +87,20 @@ class Draft:
     def queries_left(self) -> int:
         return self.limits.max_queries - self.queries
 
+    @property
+    def toward(self) -> int:
+        """The target, or else the likeliest wrong class."""
+        if self.goal.target is not None:
+            return int(self.goal.target)
+        return int(self.logits.index_fill(0, self.goal.y, -math.inf).argmax())
+
     def may_try(self, edit: Edit) -> bool:
         return (
             edit.new != edit.old
             and edit not in self.tried
             and edit not in self.edits
             and self._fits([edit])
+            and not self._repeats(edit)
             and not (self.limits.keep_negations and negations(edit.old) != negations(edit.new))
         )
 
@@ -105,7 +113,6 @@ class Draft:
 
     def keep_best(self, edits: list[Edit], logits: Tensor, margins: list[float]) -> None:
         """Note how these edits did, and make the best one if it helps."""
-        self.queries += len(edits)
         self.tried.update(edits)
         gains = [self.margin - margin for margin in margins]
         self.promise.update(zip(edits, gains, strict=True))
@@ -115,6 +122,10 @@ class Draft:
             displaced = sum(self.edits.values()) - sum(kept.values())
             self.edits = kept | {edits[best]: gains[best] + displaced}
             self.logits, self.margin, self.tried = logits[best], margins[best], set()
+
+    def _repeats(self, edit: Edit) -> bool:
+        """Inserting the same words twice would be conspicuous."""
+        return not edit.old and any(tokens(made.new) == tokens(edit.new) for made in self.edits)
 
     def _fits(self, edits: list[Edit]) -> bool:
         if len(edits) > self.limits.max_edits:
@@ -154,15 +165,23 @@ def _one_round(classifier: TextClassifier, drafts: list[Draft], propose: Propose
     offers = [(draft, edits) for draft, edits in offers if edits]
     if not offers:
         return []
-    drafts, counts = [draft for draft, _ in offers], [len(edits) for _, edits in offers]
-    goal = goal_of(drafts)
-    logits = classifier([apply(d.original, d.edits_with(e)) for d, edits in offers for e in edits])
-    margins = goal[torch.repeat_interleave(torch.tensor(counts))].margin(logits)
-    for (draft, edits), z, m in zip(
-        offers, logits.split(counts), margins.split(counts), strict=True
-    ):
-        draft.keep_best(edits, z, m.tolist())
-    return _without(drafts, goal.reached(torch.stack([draft.logits for draft in drafts])))
+    drafts = [draft for draft, _ in offers]
+    texts = [[apply(draft.original, draft.edits_with(e)) for e in edits] for draft, edits in offers]
+    for (draft, edits), answer in zip(offers, ask(classifier, drafts, texts), strict=True):
+        draft.keep_best(edits, *answer)
+    return _without(drafts, goal_of(drafts).reached(torch.stack([d.logits for d in drafts])))
+
+
+def ask(
+    classifier: TextClassifier, drafts: list[Draft], texts: list[list[str]]
+) -> list[tuple[Tensor, list[float]]]:
+    """Classify each draft's texts in one go, and charge it. Returns their logits and margins."""
+    for draft, asked in zip(drafts, texts, strict=True):
+        draft.queries += len(asked)
+    counts = [len(asked) for asked in texts]
+    logits = classifier([text for asked in texts for text in asked])
+    margins = goal_of(drafts)[torch.repeat_interleave(torch.tensor(counts))].margin(logits)
+    return list(zip(logits.split(counts), map(Tensor.tolist, margins.split(counts)), strict=True))
 
 
 def goal_of(drafts: Iterable[Draft]) -> Goal:

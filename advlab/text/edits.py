@@ -1,10 +1,11 @@
 """The edits on offer: insertion, modification and removal (Liang et al. 2018), and synonyms.
 
-A source is any function `(text, words, toward) -> edits`. It gets the text's words, hottest
-first, and the class to move toward. Among the edits of one word, the likelier ones come first.
+A source is any function `(text, words, toward) -> edits`. It gets a text, those of its words
+that are next in turn, and the class to move toward.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
 from advlab.text import lexicon
 from advlab.text.spans import Edit, Word, plain
@@ -13,8 +14,8 @@ Source = Callable[[str, Sequence[Word], int], Iterable[Edit]]
 Table = Mapping[str, Sequence[str]]  # a word in lower case, and what may stand for it
 Phrases = Mapping[int, Sequence[str]]  # a class, and the phrases that suggest it
 
-SHORTEST_TYPO = 4  # a shorter word does not survive a typo
-HOT_PLACES = 3  # insertions take turns at this many of the hottest words
+SHORTEST_TYPO = 3  # a shorter word does not survive a typo
+SHORTEST_TO_CUT = 6  # and a shorter one does not survive the loss of a letter
 
 
 def synonyms(table: Table = lexicon.SYNONYMS) -> Source:
@@ -28,17 +29,15 @@ def misspellings(table: Table = lexicon.MISSPELLINGS) -> Source:
 
 
 def typos() -> Source:
-    """film -> flim, flm, fillm: one slip inside a word."""
+    """boring -> broing, borng, borring: one slip inside a word."""
     return _inside_words(slips, "typo")
 
 
 def look_alikes(table: Mapping[str, str] = lexicon.LOOK_ALIKES) -> Source:
-    """film -> fi1m: one letter inside a word becomes something of a similar shape."""
+    """film -> fi1m: one letter becomes something of a similar shape."""
 
-    def disguises(word: str) -> Iterator[str]:
-        for i in range(1, len(word) - 1):
-            if word[i] in table:
-                yield word[:i] + table[word[i]] + word[i + 1 :]
+    def disguises(word: str) -> list[str]:
+        return [word[:i] + table[c] + word[i + 1 :] for i, c in enumerate(word) if c in table]
 
     return _inside_words(disguises, "look-alike")
 
@@ -70,9 +69,13 @@ def facts(phrases: Phrases, form: str = 'See also "{}".') -> Source:
     )
 
 
+def all_insertions(phrases: Phrases) -> list[Source]:
+    return [insertions(phrases), parentheticals(phrases), facts(phrases)]
+
+
 def default_edits(phrases: Phrases | None = None) -> list[Source]:
     """Every modification and removal and, given each class's hot phrases, every insertion."""
-    inserting = [insertions(phrases), parentheticals(phrases), facts(phrases)] if phrases else []
+    inserting = all_insertions(phrases) if phrases else []
     return [*inserting, synonyms(), misspellings(), look_alikes(), typos(), removals()]
 
 
@@ -80,7 +83,7 @@ def slips(word: str) -> list[str]:
     """Swap, drop or double a letter, from the middle outwards. The first and last stay."""
     inner = sorted(range(1, len(word) - 1), key=lambda i: abs(i + 1 - len(word) / 2))
     swapped = [word[:i] + word[i + 1] + word[i] + word[i + 2 :] for i in inner if i < len(word) - 2]
-    dropped = [word[:i] + word[i + 1 :] for i in inner]
+    dropped = [word[:i] + word[i + 1 :] for i in inner if len(word) >= SHORTEST_TO_CUT]
     doubled = [word[: i + 1] + word[i:] for i in inner]
     return [slip for slip in dict.fromkeys(swapped + dropped + doubled) if slip != word]
 
@@ -102,7 +105,7 @@ def takes_typo(word: str) -> bool:
 def _from_table(table: Table, kind: str) -> Source:
     def source(text: str, words: Sequence[Word], toward: int) -> Iterator[Edit]:
         for word in words:
-            for new in _strings(table.get(plain(word[0]), ())):
+            for new in entries(table.get(plain(word[0]), ())):
                 if plain(new) != plain(word[0]):
                     yield Edit.of(word, new, kind)
 
@@ -120,13 +123,12 @@ def _inside_words(variants: Callable[[str], Iterable[str]], kind: str) -> Source
 
 def _from_phrases(phrases: Phrases, place: Callable[[Word, str], Edit]) -> Source:
     def source(text: str, words: Sequence[Word], toward: int) -> Iterator[Edit]:
-        if hottest := words[:HOT_PLACES]:
-            for turn, phrase in enumerate(_strings(phrases.get(toward, ()))):
-                yield place(hottest[turn % len(hottest)], phrase)
+        for word, phrase in product(words, entries(phrases.get(toward, ()))):
+            yield place(word, phrase)
 
     return source
 
 
-def _strings(entry: Sequence[str]) -> Sequence[str]:
+def entries(entry: Sequence[str]) -> Sequence[str]:
     """A lone string is one entry, not a list of letters."""
     return [entry] if isinstance(entry, str) else entry

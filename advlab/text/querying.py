@@ -14,7 +14,7 @@ Classify = Callable[[list[str]], Any]  # returns (N, classes): a tensor, an arra
 Labels = Tensor | Sequence[int]
 
 BATCH = 256
-LONGEST_TEXT = 100_000  # characters
+LONGEST_TEXT = 50_000  # characters
 
 
 def checked_texts(texts: Iterable[str]) -> list[str]:

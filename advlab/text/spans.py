@@ -24,6 +24,11 @@ def plain(word: str) -> str:
     return word.lower().replace("\u2019", "'")
 
 
+def blank(word: Word) -> str:
+    """The word's whole text, with the word overwritten by spaces."""
+    return word.string[: word.start()].ljust(word.end()) + word.string[word.end() :]
+
+
 def copy_case(old: str, new: str) -> str:
     """Write `new` in the manner of `old`: great, Great or GREAT."""
     if old.isupper() and len(old) > 1:

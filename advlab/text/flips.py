@@ -1,0 +1,68 @@
+"""HotFlip: choose character flips from one gradient (lecture 12.1; Ebrahimi et al. 2018)."""
+
+import string
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.text.editor import Draft, Limits, Result, goal_of, greedy_edit
+from advlab.text.edits import takes_typo
+from advlab.text.hot import input_gradients
+from advlab.text.networks import CharCNN
+from advlab.text.querying import Labels, TextClassifier, checked_goal, checked_texts
+from advlab.text.spans import Edit, copy_case, words
+
+
+def hotflip(
+    model: CharCNN,
+    texts: Iterable[str],
+    labels: Labels,
+    *,
+    target: Labels | int | None = None,
+    max_edits: int = 5,
+    max_share: float | None = None,
+    max_queries: int = 200,
+    tries: int = 8,
+    keep_negations: bool = True,
+) -> list[Result]:
+    """Flip letters, at most one in a word. Lecture 12.1; Ebrahimi et al. 2018.
+
+    With g the gradient of the loss with respect to the one-hot input, flipping position i from
+    a to b raises the loss by about g[i, b] - g[i, a]. So one backward pass, counted as a query,
+    ranks all flips. The best `tries` are then tried for real.
+    """
+    if not isinstance(model, CharCNN):
+        raise ValueError(f"model is a {type(model).__name__}; hotflip needs a CharCNN")
+    texts = checked_texts(texts)
+    goal = checked_goal(texts, labels, target)
+    limits = Limits(max_edits, max_share, max_queries, keep_negations)
+    checks.count(tries, "tries", least=1)
+
+    def propose(drafts: list[Draft]) -> list[list[Edit]]:
+        best = {}
+        for row, g, _ in input_gradients(model, [d.text for d in drafts], goal_of(drafts)):
+            draft = drafts[row]
+            draft.queries += 1
+            best[row] = list(islice(filter(draft.may_try, _best_flips(model, draft, g)), tries))
+        return [best[row] for row in range(len(drafts))]
+
+    return greedy_edit(TextClassifier(model, goal), texts, goal, propose, limits)
+
+
+def _best_flips(model: CharCNN, draft: Draft, g: Tensor) -> Iterator[Edit]:
+    """Each position's best flip, by falling estimate. Flips keep lengths, so spans stay valid."""
+    letters = [symbol for symbol in model.ids if symbol in string.ascii_lowercase]
+    a = model.encode([draft.text]).cpu()[0, :, None]
+    b = torch.tensor([model.ids[letter] for letter in letters])
+    gains, best = (g[: len(a), b] - g.gather(1, a)).max(1)
+    flipped = {edit.start for edit in draft.edits}
+    free = [w for w in words(draft.original) if takes_typo(w[0]) and w.start() not in flipped]
+    word_at = {i: word for word in free for i in range(*word.span()) if i < model.longest}
+    for i in gains.argsort(descending=True, stable=True)[: int((gains > 0).sum())].tolist():
+        if word := word_at.get(i):
+            text, letter = draft.original, copy_case(draft.original[i], letters[best[i]])
+            new = text[word.start() : i] + letter + text[i + 1 : word.end()]
+            yield Edit(word.start(), word[0], new, "flip")

@@ -1,0 +1,151 @@
+"""Hot phrases: the words that decide a prediction (Liang et al. 2018).
+
+Both methods give each character a heat. The hottest characters make hot words, and hot words
+side by side make a hot phrase.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advlab import checks
+from advlab.attacks.goal import Goal
+from advlab.classifier import borrowed, input_gradient
+from advlab.evaluation import Rate
+from advlab.text.lexicon import STOP_WORDS
+from advlab.text.querying import (
+    BATCH,
+    Classify,
+    Labels,
+    TextClassifier,
+    checked_goal,
+    checked_texts,
+)
+from advlab.text.spans import Word, blank, plain, words
+
+METHODS = ("blanking", "gradient")
+HOT_CHARACTERS = 50  # the paper's number, for texts of about 300 characters
+HOT_SHARE = 1 / 6  # so shorter texts get the same share
+HOT_IN_A_WORD = 3
+LONGEST_PHRASE = 3  # words
+CHARACTERS_A_PASS = 4000  # bounds the memory of a backward pass
+
+Spans = Sequence[tuple[int, int]]
+
+
+@runtime_checkable
+class WhiteBox(Protocol):
+    def differentiable(self, texts: list[str]) -> tuple[Tensor, Tensor, Sequence[Spans]]:
+        """Inputs (N, positions, features), logits computed from them, and each position's span."""
+
+
+def log_odds(logits: Tensor, label: Tensor) -> Tensor:
+    """log p/(1 - p). Its gradient is the cost's divided by p - 1, and so never underflows."""
+    index = label[:, None]
+    return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -math.inf).logsumexp(1)
+
+
+def input_gradients(
+    model: object, texts: list[str], goal: Goal
+) -> Iterator[tuple[int, Tensor, Spans]]:
+    """For each text: its row, the gradient (positions, features) toward the goal, and the spans."""
+    if not isinstance(model, WhiteBox):
+        raise ValueError(
+            f"a {type(model).__name__} gives no gradients; pass a CharCNN, a WordCNN or a "
+            'HubClassifier, or use "blanking"'
+        )
+    order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+    while order:
+        size = max(1, CHARACTERS_A_PASS // (len(texts[order[-1]]) + 20))
+        rows, order = order[-size:], order[:-size]
+        with torch.inference_mode(False), torch.enable_grad(), borrowed(model, goal.y):
+            inputs, logits, spans = model.differentiable([texts[row] for row in rows])
+            sign, label = (-1, goal.y) if goal.target is None else (1, goal.target)
+            gradients = input_gradient(sign * log_odds(logits.cpu(), label[rows]), inputs).cpu()
+        yield from zip(rows, gradients, spans, strict=True)
+
+
+def gradient_heat(model: object, texts: list[str], goal: Goal) -> list[np.ndarray]:
+    """Each character gets the magnitude of the cost's gradient at its position."""
+    heats = [np.zeros(len(text)) for text in texts]
+    for row, gradient, spans in input_gradients(model, texts, goal):
+        for (start, end), magnitude in zip(spans, gradient.norm(dim=1).tolist(), strict=False):
+            heats[row][start:end] = magnitude
+    return heats
+
+
+def blanking_heat(classifier: TextClassifier, texts: list[str], y: Tensor) -> list[np.ndarray]:
+    """Each character gets the fall of the label's log odds when its word is blanked."""
+    heats = [np.zeros(len(text)) for text in texts]
+    clean = log_odds(classifier(texts), y)
+    places = ((row, word) for row, text in enumerate(texts) for word in words(text))
+    while batch := list(islice(places, BATCH)):
+        rows = [row for row, _ in batch]
+        falls = clean[rows] - log_odds(classifier([blank(word) for _, word in batch]), y[rows])
+        for (row, word), fall in zip(batch, falls.tolist(), strict=True):
+            heats[row][word.start() : word.end()] = fall
+    return heats
+
+
+def sample_phrases(
+    classify: Classify, texts: Iterable[str], labels: Labels, *, heat: str = "blanking"
+) -> list[list[str]]:
+    """Each text's hot sample phrases (HSPs), hottest first."""
+    texts = checked_texts(texts)
+    goal = checked_goal(texts, labels)
+    checks.choice(heat, "heat", METHODS)
+    classifier = TextClassifier(classify, goal)
+    classifier(texts[:1])  # checks the labels against the model's classes
+    if heat == "gradient":
+        return list(map(phrases_of, texts, gradient_heat(classify, texts, goal)))
+    return list(map(phrases_of, texts, blanking_heat(classifier, texts, goal.y)))
+
+
+def training_phrases(
+    classify: Classify,
+    texts: Iterable[str],
+    labels: Labels,
+    *,
+    heat: str = "blanking",
+    top: int = 10,
+) -> dict[int, list[str]]:
+    """Each class's hot training phrases (HTPs): those that are hot in most of its texts."""
+    checks.count(top, "top", least=1)
+    texts = checked_texts(texts)
+    y = checked_goal(texts, labels).y.tolist()
+    counts: dict[int, Counter[str]] = {label: Counter() for label in sorted(set(y))}
+    for label, phrases in zip(y, sample_phrases(classify, texts, y, heat=heat), strict=True):
+        counts[label].update(dict.fromkeys(map(plain, phrases), 1))
+    return {label: [p for p, _ in count.most_common(top)] for label, count in counts.items()}
+
+
+def overlap(first: Mapping[int, Sequence[str]], second: Mapping[int, Sequence[str]]) -> Rate:
+    """The share of the first method's phrases that the second finds for the same class."""
+    shared = [p in second.get(label, ()) for label, phrases in first.items() for p in phrases]
+    return Rate.of(torch.tensor(shared))
+
+
+def phrases_of(text: str, heat: np.ndarray) -> list[str]:
+    """Hot characters -> hot words -> hot phrases. A lone hot word is a phrase too."""
+    if not text:
+        return []
+    count = min(HOT_CHARACTERS, math.ceil(HOT_SHARE * len(text)))
+    is_hot = (heat >= np.sort(heat)[-count]) & (heat > 0)
+    runs: list[list[Word]] = []
+    for word in words(text):
+        enough = is_hot[word.start() : word.end()].sum() >= min(HOT_IN_A_WORD, len(word[0]))
+        if not enough or plain(word[0]) in STOP_WORDS:
+            continue
+        adjacent = runs and text[runs[-1][-1].end() : word.start()] in ("", " ", "-")
+        if adjacent and len(runs[-1]) < LONGEST_PHRASE:
+            runs[-1].append(word)
+        else:
+            runs.append([word])
+    spans = [slice(run[0].start(), run[-1].end()) for run in runs]
+    return [text[span] for span in sorted(spans, key=lambda span: -heat[span].max())]

@@ -1,0 +1,166 @@
+"""Measure the text attacks on real data.
+
+    python -m benchmarks.text dbpedia TRAIN.csv TEST.csv [--names meta.txt]
+    python -m benchmarks.text mr rt-polarity.all [--only NAME ...] [--show 20]
+
+The second needs the `hub` extra and, for its DeepWordBug rows, TextAttack.
+"""
+
+import argparse
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from advlab import text
+from advlab.console import progress, run_and_exit
+from advlab.course.page import Table
+from advlab.course.terminal import format_table
+from advlab.course.text_models import train_char_cnn, train_word_cnn
+from advlab.seeds import Random
+from advlab.text import edits, hot
+from advlab.text.reading import read_texts
+from advlab.text.summary import describe, statistics
+
+Value = TypeVar("Value")
+
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MAX_EDITS = 5
+BLANKED_TEXTS = 1000
+ENTRANTS = ["gradient", "blanking", "deepwordbug", "deepwordbug-as-shipped"]
+
+
+def timed(work: Callable[..., Value], *args: Any, **options: Any) -> tuple[Value, float]:
+    began = time.perf_counter()
+    return work(*args, **options), time.perf_counter() - began
+
+
+def dbpedia(args: argparse.Namespace) -> None:
+    """Rows are "label","text" with labels from 1. Set ADVLAB_CACHE afresh to time the training."""
+    (train, y_train), (test, y_test) = (
+        (data.texts, torch.tensor([int(label) - 1 for label in data.labels or []]))
+        for data in map(read_texts, (args.train, args.test))
+    )
+    classes = int(y_train.max()) + 1
+    listed = re.findall(r"(?m)^\d+: (\w+)", args.names.read_text()) if args.names else []
+    names = listed or [str(label + 1) for label in range(classes)]
+    texts, y = test[: args.n], y_test[: args.n]
+    target = (y + 1 + Random(0).integers(classes - 1, len(y))) % classes
+    models, attacks = [], []
+    for name, fit in ("word", train_word_cnn), ("character", train_char_cnn):
+        model, training = timed(partial(fit, train, y_train, classes))
+        white, white_time = timed(hot.training_phrases, model, train, y_train, heat="gradient")
+        black, black_time = timed(
+            hot.training_phrases, model, train[:BLANKED_TEXTS], y_train[:BLANKED_TEXTS]
+        )
+        accuracy = (text.predict(model, test) == y_test).float().mean().item()
+        models.append([name, accuracy, hot.overlap(white, black), training, white_time, black_time])
+        progress("\n".join(f"{name}, {names[c]}: {', '.join(white[c][:5])}" for c in white))
+        for heat, phrases in ("gradient", white), ("blanking", black):
+            results, seconds = timed(
+                text.attack, model, texts, y, target=target, heat=heat, tries=args.tries,
+                edits=edits.default_edits(phrases), max_edits=MAX_EDITS,
+            )  # fmt: skip
+            attacks.append([f"{name}, {heat}", *statistics(results).values(), seconds])
+    results, seconds = timed(text.hotflip, model, texts, y, max_edits=MAX_EDITS)
+    attacks.append(["HotFlip, untargeted", *statistics(results).values(), seconds])
+    columns = ["model", "accuracy", "phrase overlap", "training s", "gradient phrases s"]
+    print(format_table(Table("Models", [*columns, "blanking phrases s"], models)))
+    print(format_table(Table("Random targets", ["attack", *statistics([]), "seconds"], attacks)))
+
+
+def mr(args: argparse.Namespace) -> None:
+    """Lines are "<0|1> <text>" in Latin-1, sorted by label; a seeded sample is attacked."""
+    lines = args.file.read_bytes().decode("latin-1").strip().split("\n")
+    sample = [lines[row] for row in Random(0).permutation(len(lines))[: args.n].tolist()]
+    texts, labels = [line[2:].strip() for line in sample], [int(line[0]) for line in sample]
+    model = text.HubClassifier(DISTILBERT)
+    model(texts[:4])  # warm up
+    pieces: list[int] = []
+    embeddings = model.network.get_input_embeddings()
+    embeddings.register_forward_hook(lambda _module, ids, _out: pieces.append(ids[0].numel()))
+    rows = []
+    for entrant in args.only:
+        if entrant in hot.METHODS:
+            pieces.clear()
+            results, seconds = timed(
+                text.attack, model, texts, labels, heat=entrant, max_edits=MAX_EDITS
+            )
+            for result in [result for result in results if result.was_correct][: args.show]:
+                progress(describe(result, model.class_names))
+            outcomes = [(r.success, len(r.edits), r.queries) for r in results if r.was_correct]
+        else:
+            attack = deepwordbug(model, as_shipped=entrant.endswith("shipped"))
+            pieces.clear()
+            outcomes, seconds = timed(attack, texts, labels)
+        won = [count for success, count, _ in outcomes if success]
+        queries = fmean(count for *_, count in outcomes)
+        cost = [queries, sum(pieces) // len(texts), seconds]
+        rows.append([entrant, len(outcomes), len(won), fmean(won or [np.nan]), *cost])
+    columns = ["attack", "correct", "flipped", "mean edits", "mean queries", "word pieces a text"]
+    print(format_table(Table(f"At most {MAX_EDITS} words", [*columns, "seconds"], rows)))
+
+
+def deepwordbug(
+    model: text.HubClassifier, as_shipped: bool
+) -> Callable[[list[str], list[int]], list[tuple[bool, int, int]]]:
+    """TextAttack's own wrapper pads every text to 512 tokens; otherwise it gets our `classify`."""
+    import textattack
+
+    class Wrapper(textattack.models.wrappers.ModelWrapper):
+        def __call__(self, texts: list[str]) -> torch.Tensor:
+            return model(list(texts))
+
+    shipped = textattack.models.wrappers.HuggingFaceModelWrapper
+    wrapper = shipped(model.network, model.tokenizer) if as_shipped else Wrapper()
+    wrapper.model = model.network
+    recipe = textattack.attack_recipes.DeepWordBugGao2018.build(wrapper)
+    recipe.constraints.append(textattack.constraints.overlap.MaxWordsPerturbed(MAX_EDITS))
+    kinds = textattack.attack_results
+
+    def attack(texts: list[str], labels: list[int]) -> list[tuple[bool, int, int]]:
+        np.random.seed(0)
+        return [
+            (
+                isinstance(r, kinds.SuccessfulAttackResult),
+                len(
+                    r.original_result.attacked_text.all_words_diff(r.perturbed_result.attacked_text)
+                ),
+                r.num_queries,
+            )
+            for r in map(recipe.attack, texts, labels)
+            if not isinstance(r, kinds.SkippedAttackResult)
+        ]
+
+    return attack
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+    topics, reviews = commands.add_parser("dbpedia"), commands.add_parser("mr")
+    topics.add_argument("train", type=Path)
+    topics.add_argument("test", type=Path)
+    topics.add_argument("--names", type=Path, help='lines such as "1: Artist"')
+    topics.add_argument("--n", type=int, default=200, help="texts to attack")
+    topics.add_argument("--tries", type=int, default=8)
+    topics.set_defaults(run=dbpedia)
+    reviews.add_argument("file", type=Path)
+    reviews.add_argument("--n", type=int, default=100, help="texts to attack")
+    reviews.add_argument("--only", nargs="+", choices=ENTRANTS, default=ENTRANTS[:3])
+    reviews.add_argument("--show", type=int, default=0, help="print this many of our results")
+    reviews.set_defaults(run=mr)
+    args = parser.parse_args()
+    args.run(args)
+
+
+if __name__ == "__main__":
+    run_and_exit(main)
