@@ -112,7 +112,7 @@ def starts(page: Page) -> None:
     attack = partial(advlab.cw_l2, model, x, y, target=target, seed=page.seed)
     rough = advlab.cw_linf(model, x, y, target=target)
     results = {
-        "10 steps from x": attack(steps=10, rounds=1),
+        "10 steps from x": attack(start=x, steps=10, rounds=1),
         "10 steps from the Linf result": attack(start=rough, steps=10, rounds=1),
         "full search": attack(),
         "full search, 5 starts": attack(restarts=5),

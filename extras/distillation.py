@@ -142,7 +142,7 @@ def broken(page: Page) -> None:
     least = min(outcomes[norm, "distilled"].success_rate for norm in BY_NORM)
     ratio = outcomes["l2", "distilled"].median_size() / outcomes["l2", "undefended"].median_size()
     page.notice(
-        f"on logits, each attack succeeds on at least {least:.0%}; "
+        f"they read logits, and the weakest of the three succeeds on {least:.0%}; "
         f"the distilled model's median L2 is {ratio:.2f} times the undefended one's."
     )
 
