@@ -93,7 +93,7 @@ def surrogate_start(page: Page) -> None:
     cold, warm, column = rows["Square, cold"], rows["Square, warm"], BUDGETS.index(100)
     page.notice(
         f"The guess alone fools {warm[0]:.1%}. After {BUDGETS[column]} queries Square "
-        f"has fooled {warm[column]:.1%} from that start, and {cold[column]:.1%} from the clean image."
+        f"has fooled {warm[column]:.1%} from that start, and {cold[column]:.1%} without it."
     )
 
 

@@ -198,6 +198,14 @@ def test_label_attacks_come_within_10_percent_of_the_exact_distance(name, norm):
 
 
 @pytest.mark.parametrize("name", LABEL_ATTACKS)
+def test_among_ten_classes_most_walks_find_the_nearest(name):
+    model, x, y = random_linear(40, (12,), classes=10)
+    x_adv, _ = run(name, model, x, y, 3000)
+    ratio = advlab.evaluate(model, x, y, x_adv).size() / exact_distance(model, x, y, "l2")
+    assert ratio.min() >= 1 and ratio.mean() < 1.1 and ratio.median() < 1.05
+
+
+@pytest.mark.parametrize("name", LABEL_ATTACKS)
 def test_label_attacks_end_clear_of_rounding(name, model_a, digits):
     x, y = (part[:12] for part in digits)
     x_adv, _ = run(name, model_a, x, y, 300)

@@ -47,19 +47,16 @@ def boundary(
     """
     random = Random(seed, x)
     noise = tiled_noise(x, tile, random.normal, PROPOSALS, per_tile=PER_TILE)
-    walk = Walk(oracle, x, Goal.of(y, target), "l2", start, random)
-    x, point = walk.x, walk.bisect(walk.closest, halvings=8)
-    s, each = torch.full_like(x[:, :1], 0.1), torch.arange(len(x), device=x.device)
+    walk = Walk(oracle, x, Goal.of(y, target), "l2", start, tile, random)
+    x, point, s = walk.x, walk.closest, torch.full_like(walk.x[:, :1], 0.1)
     while walk.queries_left() > 0:
         distance = walk.distance(point)
         moved = point.addcmul(s * distance, next(noise)[:, None], value=x.shape[1] ** -0.5)
         delta = moved.clamp_(0, 1) - x  # (PROPOSALS, N, d)
         shrink = distance * (1 - 0.3 * s**2) / delta.norm(dim=2, keepdim=True).clamp_min(1e-12)
         proposals = x.addcmul(delta, shrink.clamp_max(1)).clamp_(0, 1)
-        fooled = walk.fooled(proposals).to(x)
-        accepted, which = fooled.max(0)
-        point = proposals[which, each].where(accepted[:, None] > 0, point)
-        s = (s * torch.exp(0.5 * (fooled.mean(0)[:, None] - 0.25))).clamp(1e-3, 1)
+        point, hits = walk.first_fooled(proposals, otherwise=point)
+        s = (s * torch.exp(0.5 * (hits[:, None] / PROPOSALS - 0.25))).clamp(1e-3, 1)
     return walk.finish(point)
 
 
@@ -84,8 +81,8 @@ def hop_skip_jump(
     checks.choice(norm, "norm", ("l2", "linf"))
     random, d = Random(seed, x), x[0].numel()
     noise = tiled_noise(x, tile, partial(random.uniform, low=-1), 10, per_tile=PER_TILE)
-    walk = Walk(oracle, x, Goal.of(y, target), norm, start, random)
-    far = walk.bisect(walk.closest, halvings=5)
+    walk = Walk(oracle, x, Goal.of(y, target), norm, start, tile, random)
+    far = walk.closest
     halvings = math.ceil(math.log2(2 * math.sqrt(d) / PROBE_RADIUS))  # finer than the probes
     for t in count(1):
         if (probes := min(int(50 * math.sqrt(t)), walk.queries_left() - halvings - 2)) < 10:

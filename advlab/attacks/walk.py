@@ -1,6 +1,8 @@
 """What the label-only attacks share: find the wrong side of the boundary, and stay on it."""
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -8,9 +10,11 @@ from torch import Tensor
 from advlab.attacks.ball import Ball, size, unit
 from advlab.attacks.goal import Goal
 from advlab.attacks.oracle import Oracle
+from advlab.attacks.tiles import tiled_noise
 from advlab.seeds import Random
 
 LAST_HALVINGS = 12
+SCOUTS = 16  # directions tried at once
 
 
 class Walk:
@@ -20,22 +24,42 @@ class Walk:
     """
 
     def __init__(
-        self, oracle: Oracle, x: Tensor, goal: Goal, norm: str, start: Tensor | None, random: Random
+        self,
+        oracle: Oracle,
+        x: Tensor,
+        goal: Goal,
+        norm: str,
+        start: Tensor | None,
+        tile: int | None,
+        random: Random,
     ) -> None:
+        directions = tiled_noise(x, tile, random.normal, SCOUTS, per_tile=10)
         self.oracle, self.goal, self.norm, self.reserve = oracle, goal, norm, 0
         self.clean = x = x.flatten(1)
-        self.rows = rows = torch.arange(len(x), device=x.device)
+        self.rows = torch.arange(len(x), device=x.device)
         wanted = ~self.fooled(x)
         point, lost = x, wanted
         guesses = _noise(x, random) if start is None else start.flatten(1)[None]
         while (lost & (oracle.remaining > 0)).any():
-            distances = (guesses - x).norm(dim=2).where(self.fooled(guesses, lost), math.inf)
-            nearest, which = distances.min(0)
-            point = guesses[which, rows].where(nearest.isfinite()[:, None], point)
-            lost, guesses = lost & nearest.isinf(), _noise(x, random)
-        self.rows = rows[wanted & ~lost]
+            point, hits = self.first_fooled(guesses, point, only=lost)
+            lost, guesses = lost & (hits == 0), _noise(x, random)
+        self.rows = self.rows[wanted & ~lost]
         self.x, self.closest = x[self.rows], point[self.rows]
         self.reserve = LAST_HALVINGS + 1  # for `finish`
+        self.bisect(self.closest, halvings=6)
+        if start is None:
+            self._scout(islice(directions, min(oracle.budget // 15, 1000) // SCOUTS))
+
+    def _scout(self, directions: Iterator[Tensor]) -> None:
+        """Try random directions at a little less than the distance so far.
+
+        A walk seldom leaves the class it starts in, and this favours the nearest one.
+        """
+        shares = torch.linspace(0.8, 0.99, SCOUTS).to(self.x).view(-1, 1, 1)
+        for u in directions:
+            u = unit(u) if self.norm == "l2" else u.sign()
+            guesses = self.x + shares * self.distance(self.closest) * u[:, None]
+            self.closest, _ = self.first_fooled(guesses.clamp_(0, 1), self.closest)
 
     def queries_left(self) -> int:
         """The most that any example may still spend."""
@@ -50,6 +74,15 @@ class Walk:
             queries = points.flatten(0, -2) if len(owners) == asked.numel() else points[asked]
             answers[asked] = self.goal[owners].met_by(self.oracle.labels(queries, owners))
         return answers
+
+    def first_fooled(
+        self, points: Tensor, otherwise: Tensor, only: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's first adversarial one of `points` (k, N, d), and how many there are."""
+        fooled = self.fooled(points, only).int()
+        first = points[fooled.argmax(0), torch.arange(len(otherwise), device=points.device)]
+        hits = fooled.sum(0)
+        return first.where(hits[:, None] > 0, otherwise), hits
 
     def distance(self, point: Tensor) -> Tensor:
         return size(point - self.x, self.norm)[:, None]
@@ -74,7 +107,7 @@ class Walk:
         self.reserve = 1
         self.bisect(point, LAST_HALVINGS)
         self.reserve, delta = 0, self.closest - self.x
-        safe = (self.closest + 1e-3 * delta + 1e-4 * unit(delta)).clamp(0, 1)
+        safe = (self.closest + 1e-3 * delta + 2e-5 * unit(delta)).clamp(0, 1)
         x_adv = safe.where(self.fooled(safe)[:, None], self.closest)
         return self.clean.index_copy(0, self.rows, x_adv)
 

@@ -99,7 +99,7 @@ def art_in_float32(task: Task) -> Any:
 
 def art_boundary(task: Task) -> Tensor:
     attack = evasion.BoundaryAttack(
-        art_in_float32(task), targeted=False, max_iter=45, verbose=False
+        art_in_float32(task), targeted=False, max_iter=80, verbose=False
     )
     return generate(attack, task)
 
