@@ -38,7 +38,7 @@ def other_cnn() -> nn.Module:
 
 def mlp() -> nn.Module:
     return nn.Sequential(
-        nn.Flatten(), nn.Linear(adv_data.SIDE**2, 128), nn.ReLU(), nn.Linear(128, 10)
+        nn.Flatten(), nn.Linear(adv_data.SIDE**2, 64), nn.ReLU(), nn.Linear(64, 10)
     )
 
 

@@ -3,13 +3,15 @@
 import argparse
 import pkgutil
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 import torch
 
-from advlab.console import run_and_exit
+from advlab.console import progress, run_and_exit
 from benchmarks import cases, subjects
 from benchmarks.harness import measure
+from benchmarks.table import Race, report
 
 
 def main() -> None:
@@ -26,15 +28,22 @@ def main() -> None:
     tasks = [subjects.digits()]
     tasks += [subjects.mnist(args.mnist)] if args.mnist else []
     tasks += [subjects.resnet18(args.photos)] if args.photos else []
-    for family in args.family:
-        for case in import_module(f"benchmarks.cases.{family}").CASES:
-            if args.case and case.name not in args.case:
-                continue
-            for task in tasks:
-                for n in case.batches.get(task.subject, ()):
-                    for entrant in case.entrants if not args.batch or n in args.batch else ():
-                        result = measure(case, entrant, task.first(n), args.limit)
-                        print(case.name, task.subject, n, entrant, result, flush=True)
+    chosen = [
+        case
+        for family in args.family
+        for case in import_module(f"benchmarks.cases.{family}").CASES
+        if not args.case or case.name in args.case
+    ]
+    races = []
+    for case, task in product(chosen, tasks):
+        for n in case.batches.get(task.subject, ()):
+            if not args.batch or n in args.batch:
+                results = {
+                    name: measure(case, name, task.first(n), args.limit) for name in case.entrants
+                }
+                races.append(Race(case, task.subject, n, results))
+                progress(", ".join(map(str, races[-1].summary())))
+    print(report(races))
 
 
 if __name__ == "__main__":

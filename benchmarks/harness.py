@@ -19,6 +19,8 @@ from torch import Tensor, nn
 import advlab
 from advlab.attacks.ball import size
 
+BARE = "bare passes"  # an entrant that attacks nothing: the floor for fixed work
+
 
 @dataclass(frozen=True)
 class Task:
@@ -57,6 +59,7 @@ class Result:
     distance: float = math.nan  # median over the successes
     megabytes: float = math.nan  # growth of the peak resident size
     problem: str = ""
+    stopped: bool = False
 
 
 def measure(case: Case, entrant: str, task: Task, limit: float) -> Result:
@@ -79,7 +82,7 @@ def measure(case: Case, entrant: str, task: Task, limit: float) -> Result:
         with task.model.register_forward_hook(count):
             seconds, x_adv = _timed(case.entrants[entrant], task)
     except TimeoutError:
-        return Result(limit, problem="stopped at the time limit")
+        return Result(limit, problem="stopped at the time limit", stopped=True)
     except Exception as error:  # a peer's crash is a result too
         return Result(math.nan, problem=f"{type(error).__name__}: {error}".split("\n")[0][:60])
     megabytes = _status("VmHWM") - resident

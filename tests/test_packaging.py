@@ -1,0 +1,40 @@
+import subprocess
+import sys
+import zipfile
+
+from conftest import ROOT
+
+
+def test_the_wheel_holds_one_top_level_name_and_runs_a_script(python, tmp_path):
+    built = python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
+    assert built.returncode == 0, built.stderr
+    site, elsewhere = tmp_path / "site", tmp_path / "elsewhere"
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["advlab"]
+    elsewhere.mkdir()
+    (elsewhere / "models.py").write_text("raise SystemExit('the wrong models.py')")
+    installed = python(*"-m advlab run 01 --demo 1".split(), cwd=elsewhere, PYTHONPATH=str(site))
+    assert "Demo 01.1" in installed.stdout, installed.stderr
+    assert installed.stdout == python("01_fgsm_pgd.py", "--demo", 1).stdout
+
+
+def test_help_does_not_import_torch(python):
+    result = python("-X", "importtime", "-m", "advlab", "--help")
+    assert "homework" in result.stdout and "torch" not in result.stderr
+
+
+def test_a_closed_pipe_ends_a_script_quietly():
+    command = [sys.executable, "01_fgsm_pgd.py", "--demo", "1", "2"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        run.stdout.close()
+        assert b"Error" not in run.stderr.read() and run.wait() == 0
+
+
+def test_algorithms_import_nothing_from_the_course():
+    package = ROOT / "advlab"
+    for path in package.rglob("*.py"):
+        if path.relative_to(package).parts[0] not in ("course", "commands"):
+            text = path.read_text(encoding="utf-8")
+            for forbidden in "from advlab.course", "import adv_data", "import models":
+                assert forbidden not in text, path
