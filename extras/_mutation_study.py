@@ -16,6 +16,7 @@ from advlab.course.threads import parallel
 from advlab.idx import load_mnist
 from advlab.mutation import OPERATORS, Detector
 from advlab.seeds import Random, derive
+from advlab.targets import random_targets
 
 RATE, MUTANTS = 0.05, 500  # the paper's, and the detector's defaults
 FEWER_MUTANTS = 150  # at the other rates
@@ -92,7 +93,7 @@ class Study:
         x_all, y_all = world.test
         correct = advlab.evaluate(model, x_all, y_all, x_all).correct
         x, y = (part[NORMAL:][correct[NORMAL:]][: 8 * n] for part in world.test)
-        target = (y + 1 + Random(derive(self.seed, "targets")).integers(9, len(y))) % 10
+        target = random_targets(y, 10, self.seed)
         attacks = {
             "FGSM": advlab.fgsm(model, x, y, eps=world.eps),
             "JSMA": advlab.jsma(
