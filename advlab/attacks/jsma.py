@@ -12,6 +12,7 @@ from advlab.attacks.gradient import warn_if_vanished
 from advlab.classifier import Model, input_gradient
 
 MOST_CANDIDATES = 256  # bounds the table of pairs; real networks leave a few dozen
+LEAST_ROOM = 0.01  # MNIST's strokes are full of 253s and 254s, which would only waste the budget
 
 
 @attack
@@ -55,7 +56,7 @@ def jsma(
             warn_if_vanished(alpha, logits, goal)
         if darken:
             alpha, beta = -alpha, None if beta is None else -beta
-        pair, qualifies = best_pair(alpha, beta, point != extreme)
+        pair, qualifies = best_pair(alpha, beta, (point.detach() - extreme).abs() > LEAST_ROOM)
         point, going = point.detach().scatter(1, pair, extreme), qualifies & ~done
         if not going.all():  # finished and stuck examples leave the batch
             point, rows, goal = point[going], rows[going], goal[going]
