@@ -88,3 +88,10 @@ class Oracle:
 def probe_groups(directions: Tensor, points: Tensor) -> list[Tensor]:
     """Split `directions` so that probing all `points` along one group takes little memory."""
     return [directions[group] for group in chunks(directions, scale=4 / len(points))]
+
+
+def selected(points: Tensor, rows: Tensor, asked: Tensor) -> tuple[Tensor, Tensor]:
+    """The `points` (k, N, ...) where `asked` (k, N) holds, and the example that each belongs to."""
+    owners = rows.expand(asked.shape)[asked]
+    every = len(owners) == asked.numel()  # the usual case needs no copy
+    return points.flatten(0, asked.ndim - 1) if every else points[asked], owners

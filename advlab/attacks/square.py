@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import count
 
 import torch
-from torch import Tensor
+from torch import Tensor, vmap
 
 from advlab import checks
 from advlab.attacks.ball import Ball
 from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal
-from advlab.attacks.oracle import DEPTH, Oracle
+from advlab.attacks.oracle import DEPTH, Oracle, selected
 from advlab.attacks.tiles import grid
 from advlab.seeds import Random
 
@@ -61,10 +61,10 @@ def square(
             colours = torch.where(has_it, -colours, colours) * contrast[rows]
         else:  # later laps make finer changes
             colours = colours * contrast[rows] * max(0.7**lap, 0.2)
-        moves = colours.movedim(2, 0)[..., None] * squares[:, None, None]  # (k, *point.shape)
-        gains = search.offer(point + moves)
+        one_each = point.addcmul(colours.movedim(2, 0)[..., None], squares[:, None, None])
+        gains = search.offer(one_each)  # (k, rows)
         votes = gains > 0 if norm == "linf" else gains / gains.abs().amax(0).clamp_min(1e-12)
-        together = point + (votes[..., None, None] * moves).sum(0)
+        together = point + (votes.T[:, None] * colours) @ squares
         search.offer(together[None, torch.isin(rows, search.rows)])
     return search.best
 
@@ -80,12 +80,13 @@ class _Search:
 
     def offer(self, points: Tensor) -> Tensor:
         """Try k points (k, rows, ...) for each row. Keep the best, and return the gain of each."""
-        rows, paid = self.rows, self.oracle.affordable(self.rows, len(points))
-        margins = points.new_full(paid.shape, math.inf)
+        rows, margins = self.rows, points.new_full(points.shape[:2], math.inf)
         if len(rows) == 0:
             return margins
-        owners = rows.expand(paid.shape)[paid]
-        points[paid] = queries = self.ball[owners].project(points[paid].clamp_(0, 1))
+        project = self.ball[rows].project  # under "linf" it broadcasts, which is faster than vmap
+        points = project(points) if self.ball.norm == "linf" else vmap(project)(points.clamp_(0, 1))
+        paid = self.oracle.affordable(rows, len(points))
+        queries, owners = selected(points, rows, paid)
         margins[paid] = self.goal[owners].margin(self.oracle(queries, owners)).to(margins)
         gains, (lowest, which) = self.margin[rows] - margins, margins.min(0)
         better = (lowest <= self.margin[rows]).nonzero()[:, 0]  # ties move on, across a plateau

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advlab.attacks.ball import Ball, size, unit
 from advlab.attacks.goal import Goal
-from advlab.attacks.oracle import Oracle
+from advlab.attacks.oracle import Oracle, selected
 from advlab.attacks.tiles import tiled_noise
 from advlab.seeds import Random
 
@@ -69,9 +69,8 @@ class Walk:
         """Whether each of `points`, (N, d) or (k, N, d), is adversarial. `only` selects rows."""
         asked = self.oracle.affordable(self.rows, math.prod(points.shape[:-2]), self.reserve)
         asked = (asked if only is None else asked & only).view(points.shape[:-1])
-        owners, answers = self.rows.expand(asked.shape)[asked], torch.zeros_like(asked)
+        (queries, owners), answers = selected(points, self.rows, asked), torch.zeros_like(asked)
         if len(owners):
-            queries = points.flatten(0, -2) if len(owners) == asked.numel() else points[asked]
             answers[asked] = self.goal[owners].met_by(self.oracle.labels(queries, owners))
         return answers
 

@@ -22,23 +22,26 @@ from advlab.attacks.ball import per_row
 from benchmarks.harness import Case, Task
 from benchmarks.peers import for_art, for_foolbox
 
-PAIRS = 25
+ROUNDS, PAIRS = 20, 25
 LABEL_BUDGET = 2500
 BATCHES = {"digits": (1, 20, 200), "mnist": (1, 10, 100)}
 SMALL_BATCHES = {"digits": (1, 10, 100), "mnist": (1, 5, 50)}
+ONE_BY_ONE_BATCHES = {"digits": (1, 5, 50), "mnist": (1, 3, 30)}  # the peer does not batch
 
 
-def budget(task: Task) -> int:
-    return 205 if task.subject == "resnet18" else 1021
+def square_budget(task: Task) -> int:
+    """The peers' default, except where the model is too slow for it."""
+    return 200 if task.subject == "resnet18" else 5000
 
 
-def rounds(task: Task) -> int:
-    return budget(task) // (2 * PAIRS + 1)
-
-
-def from_scores(task: Task, name: str, share: float = 1, **options: Any) -> Tensor:
-    oracle = advlab.Oracle(task.model, round(share * budget(task)))
+def from_scores(task: Task, name: str, rounds: int = ROUNDS, **options: Any) -> Tensor:
+    oracle = advlab.Oracle(task.model, rounds * (2 * PAIRS + 1) + 1)
     return getattr(advlab, name)(oracle, task.x, task.y, eps=task.eps, **options)
+
+
+def advlab_square(task: Task, divisor: int = 1) -> Tensor:
+    oracle = advlab.Oracle(task.model, square_budget(task) // divisor)
+    return advlab.square(oracle, task.x, task.y, eps=task.eps)
 
 
 def from_labels(task: Task, name: str, queries: int) -> Tensor:
@@ -50,7 +53,7 @@ def foolbox_nes(task: Task) -> Tensor:
     estimated = es_gradient_estimator(
         foolbox.attacks.LinfPGD, samples=2 * PAIRS, sigma=0.01, bounds=(0, 1), clip=True
     )
-    attack = estimated(rel_stepsize=0.25, steps=rounds(task), random_start=False)
+    attack = estimated(rel_stepsize=0.25, steps=ROUNDS, random_start=False)
     model, images = for_foolbox(task), zip(task.x.split(1), task.y.split(1), strict=True)
     with torch.no_grad():
         return torch.cat([attack.run(model, x, y, epsilon=task.eps) for x, y in images])
@@ -58,7 +61,7 @@ def foolbox_nes(task: Task) -> Tensor:
 
 def torchattacks_spsa(task: Task) -> Tensor:
     attack = torchattacks.SPSA(
-        task.model, task.eps, 0.01, task.eps / 2, rounds(task), PAIRS, max_batch_size=PAIRS
+        task.model, task.eps, 0.01, task.eps / 2, ROUNDS, PAIRS, max_batch_size=PAIRS
     )
     return attack(task.x, task.y)
 
@@ -67,23 +70,25 @@ def art_zoo(task: Task) -> Tensor:
     """ART's ZOO reads probabilities and has no eps; its defaults fool almost nothing here."""
     model = for_art(replace(task, model=nn.Sequential(task.model, nn.Softmax(1))))
     attack = evasion.ZooAttack(
-        model, learning_rate=0.1, max_iter=rounds(task), initial_const=10, abort_early=False,
+        model, learning_rate=0.1, max_iter=ROUNDS, initial_const=10, abort_early=False,
         use_resize=False, use_importance=False, nb_parallel=PAIRS, variable_h=0.01, verbose=False,
     )  # fmt: skip
     return generate(attack, task)
 
 
 def torchattacks_square(task: Task) -> Tensor:
-    return torchattacks.Square(task.model, eps=task.eps, n_queries=budget(task))(task.x, task.y)
+    return torchattacks.Square(task.model, eps=task.eps, n_queries=square_budget(task))(
+        task.x, task.y
+    )
 
 
 def autoattack_square(task: Task) -> Tensor:
-    attack = SquareAttack(task.model, n_queries=budget(task), eps=task.eps, device="cpu")
+    attack = SquareAttack(task.model, n_queries=square_budget(task), eps=task.eps, device="cpu")
     return attack.perturb(task.x, task.y)
 
 
 def art_square(task: Task) -> Tensor:
-    options = {"max_iter": budget(task), "eps": task.eps, "verbose": False}
+    options = {"max_iter": square_budget(task), "eps": task.eps, "verbose": False}
     return generate(evasion.SquareAttack(for_art(task), **options), task)
 
 
@@ -133,49 +138,50 @@ def label_case(title: str, name: str, foolbox_attack: Any, art: Callable[[Task],
     return Case(title, f"about {LABEL_BUDGET} queries", "l2", entrants, SMALL_BATCHES)
 
 
-ROUNDS = f"at most 20 rounds of {PAIRS} pairs"
+EFFORT = f"at most {ROUNDS} rounds of {PAIRS} pairs"
 CASES = [
     Case(
         "NES",
-        f"{ROUNDS}, steps of eps / 4, no momentum",
+        f"{EFFORT}, steps of eps / 4, no momentum",
         "linf",
         {
             "advlab": lambda task: from_scores(task, "nes", step_size=task.eps / 4),
             "Foolbox": foolbox_nes,
         },
-        {"digits": (1, 5, 50), "mnist": (1, 3, 30)},
+        ONE_BY_ONE_BATCHES,
         bounded=True,
     ),
     Case(
         "SPSA",
-        f"{ROUNDS} (4 on ResNet-18), steps of eps / 2",
+        f"{EFFORT}, steps of eps / 2",
         "linf",
         {
             "advlab": partial(from_scores, name="spsa"),
-            "advlab, 40% of the queries": partial(from_scores, name="spsa", share=0.4),
+            "advlab, half of the queries": partial(from_scores, name="spsa", rounds=ROUNDS // 2),
             "torchattacks": torchattacks_spsa,
         },
-        BATCHES | {"resnet18": (1,)},
+        BATCHES,
         bounded=True,
     ),
     Case(
         "ZOO",
-        f"{ROUNDS}; advlab stays within eps, ART has no bound",
+        f"{EFFORT}; advlab stays within eps, ART has no bound",
         "l2",
         {"advlab": partial(from_scores, name="zoo"), "ART": art_zoo},
-        SMALL_BATCHES,
+        ONE_BY_ONE_BATCHES,
     ),
     Case(
         "Square",
-        "at most 1021 queries (205 on ResNet-18)",
+        "at most 5000 queries (200 on ResNet-18)",
         "linf",
         {
-            "advlab": partial(from_scores, name="square"),
+            "advlab": advlab_square,
+            "advlab, half of the queries": partial(advlab_square, divisor=2),
             "torchattacks": torchattacks_square,
             "AutoAttack": autoattack_square,
             "ART": art_square,
         },
-        BATCHES | {"resnet18": (1,)},
+        SMALL_BATCHES | {"resnet18": (1,)},
         bounded=True,
     ),
     label_case("Boundary", "boundary", foolbox.attacks.BoundaryAttack(steps=2250), art_boundary),
