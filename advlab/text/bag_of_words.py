@@ -23,7 +23,7 @@ class BagOfWords:
 
     def __call__(self, texts: list[str]) -> Tensor:
         scores = [sum(self.weights.get(word, 0.0) for word in tokens(text)) for text in texts]
-        return torch.tensor([[0.0, self.bias + score] for score in scores]).reshape(-1, 2)
+        return (self.bias + torch.tensor(scores))[:, None] * torch.tensor([-0.5, 0.5])
 
     @classmethod
     def fit(cls, texts: Iterable[str], labels: Labels, *, l2: float = 1.0) -> "BagOfWords":

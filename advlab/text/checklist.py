@@ -15,7 +15,7 @@ from advlab.evaluation import Rate
 from advlab.text.edits import removal, slips, takes_typo
 from advlab.text.lexicon import STOP_WORDS, negations
 from advlab.text.querying import Classify, Labels, TextClassifier, checked_goal, checked_texts
-from advlab.text.spans import Edit, apply, plain, tokens, words
+from advlab.text.spans import WORD, Edit, apply, plain, tokens, words
 
 Change = Callable[[str], str | Iterable[str]]  # a text, to one or several changed texts
 
@@ -156,10 +156,10 @@ def add_punctuation(text: str) -> list[str]:
 
 
 def drop_stop_words(text: str) -> str:
-    for word in reversed(words(text)):
-        if plain(word[0]) in STOP_WORDS:
-            edit = removal(word)
-            text = text[: edit.start] + text[edit.end :]
+    starts = [word.start() for word in words(text) if plain(word[0]) in STOP_WORDS]
+    for start in reversed(starts):  # one at a time, because neighbours share a space
+        if word := WORD.match(text, start):
+            text = apply(text, [removal(word)])
     return text
 
 

@@ -15,7 +15,7 @@ Table = Mapping[str, Sequence[str]]  # a word in lower case, and what may stand 
 Phrases = Mapping[int, Sequence[str]]  # a class, and the phrases that suggest it
 
 SHORTEST_TYPO = 3  # a shorter word does not survive a typo
-SHORTEST_TO_CUT = 6  # and a shorter one does not survive the loss of a letter
+SHORTEST_TO_CUT = 5  # and a shorter one does not survive the loss of a letter
 
 
 def synonyms(table: Table = lexicon.SYNONYMS) -> Source:
@@ -29,7 +29,7 @@ def misspellings(table: Table = lexicon.MISSPELLINGS) -> Source:
 
 
 def typos() -> Source:
-    """boring -> broing, borng, borring: one slip inside a word."""
+    """boring -> broing, borng, borring, bor ing: one slip inside a word."""
     return _inside_words(slips, "typo")
 
 
@@ -80,12 +80,13 @@ def default_edits(phrases: Phrases | None = None) -> list[Source]:
 
 
 def slips(word: str) -> list[str]:
-    """Swap, drop or double a letter, from the middle outwards. The first and last stay."""
+    """Swap, drop or double a letter, or add a space, from the middle outwards. The ends stay."""
     inner = sorted(range(1, len(word) - 1), key=lambda i: abs(i + 1 - len(word) / 2))
     swapped = [word[:i] + word[i + 1] + word[i] + word[i + 2 :] for i in inner if i < len(word) - 2]
     dropped = [word[:i] + word[i + 1 :] for i in inner if len(word) >= SHORTEST_TO_CUT]
     doubled = [word[: i + 1] + word[i:] for i in inner]
-    return [slip for slip in dict.fromkeys(swapped + dropped + doubled) if slip != word]
+    split = [f"{word[:i]} {word[i:]}" for i in inner if 2 < i < len(word) - 2]
+    return [slip for slip in dict.fromkeys(swapped + dropped + doubled + split) if slip != word]
 
 
 def removal(word: Word) -> Edit:

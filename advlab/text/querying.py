@@ -74,7 +74,12 @@ class TextClassifier:
         if out.ndim < 2 or out.shape[1] < 2:
             raise ValueError(
                 f"classify returned shape {tuple(out.shape)}; return a column for each class: "
-                "[0, z] for a single logit z, or [1 - p, p] for a probability p"
+                "[-z/2, z/2] for a single logit z, or [1 - p, p] for a probability p"
+            )
+        if self._checked.gives_probabilities and ((out.sum(1) - 1).abs() > 0.01).any():
+            raise ValueError(
+                "classify first returned rows that sum to 1, like probabilities, and now does not; "
+                "return logits with their mean subtracted"
             )
         return out
 

@@ -16,6 +16,7 @@ from advlab.text.querying import Classify, Labels, TextClassifier, checked_goal,
 from advlab.text.spans import Edit, Word, blank, plain, words
 
 PER_PLACE = 2  # finalists among the edits of one span
+REVISITED, REVISITS = 8, 5  # when all words have had a turn, the hottest get more
 
 
 def attack(
@@ -85,7 +86,8 @@ class _Shortlist:
 
     def __call__(self, drafts: list[Draft]) -> list[list[Edit]]:
         if new := [draft for draft in drafts if draft not in self.notes]:
-            self.notes.update(zip(new, map(_Notes, self._hottest_first(new)), strict=True))
+            for draft, ranked in zip(new, self._hottest_first(new), strict=True):
+                self.notes[draft] = _Notes(ranked + ranked[:REVISITED] * REVISITS)
         offers = [self._next_offers(draft) for draft in drafts]
         self._classify_alone(drafts, offers)
         return [
@@ -131,8 +133,8 @@ class _Shortlist:
         for draft, edits in zip(drafts, offers, strict=True):
             wanted = dict.fromkeys(piece for edit in edits for piece in (edit.old, edit.new))
             unknown = [piece for piece in wanted if piece not in self.notes[draft].alone]
-            worthwhile = len(edits) > self.tries and 2 * len(unknown) <= draft.queries_left
-            pieces.append(unknown if worthwhile else [])
+            spare = max(0, draft.queries_left - self.tries)
+            pieces.append(unknown[:spare] if len(edits) > self.tries else [])
         answers = ask(self.classifier, drafts, pieces)
         for draft, asked, (_, margins) in zip(drafts, pieces, answers, strict=True):
             self.notes[draft].alone.update(zip(asked, margins, strict=True))
@@ -142,7 +144,7 @@ class _Shortlist:
         alone = self.notes[draft].alone
         finalists: list[Edit] = []
         places: Counter[tuple[int, int]] = Counter()
-        for edit in sorted(edits, key=lambda e: alone.get(e.new, 0) - alone.get(e.old, 0)):
+        for edit in sorted(edits, key=lambda e: alone.get(e.new, math.inf) - alone.get(e.old, 0)):
             if places[edit.start, edit.end] < PER_PLACE and all(
                 f[1:] != edit[1:] for f in finalists
             ):

@@ -19,7 +19,7 @@ def success_rate(results: Sequence[Result]) -> Rate:
 
 
 def statistics(results: Sequence[Result]) -> dict[str, float]:
-    """Queries are averaged over the correct texts; edits and words over the successes among them."""
+    """Queries are averaged over the correct texts; edits and words over their successes."""
     attacked = [result for result in results if result.was_correct]
     won = [result for result in attacked if result.success]
     return {

@@ -1,0 +1,225 @@
+"""The editor and its edits, against linear models whose best attack is known."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from advlab import text
+from advlab.course import reviews
+from advlab.text import BagOfWords, Edit, edits
+from advlab.text.lexicon import negations
+from advlab.text.spans import apply, diff, tokens, words
+from advlab.text.summary import describe, statistics, success_table
+
+SENTENCE = "This is GREAT,  isn't it? Well-made (U.S.)."
+FOURTEEN = "alpha bravo charlie delta echo foxtrot golf hotel india juliet kilo lima mike november"
+STUBBORN = BagOfWords(dict.fromkeys(FOURTEEN.split(), 1.0), bias=1.0)  # every edit helps; none wins
+both_searches = pytest.mark.parametrize("tries", [None, 2])
+
+
+def offered(source, sentence, toward=0):
+    return [apply(sentence, [edit]) for edit in source(sentence, words(sentence), toward)]
+
+
+def test_only_the_span_changes_and_its_case_is_copied():
+    assert offered(edits.synonyms({"is": ["was"]}), SENTENCE) == [
+        "This was GREAT,  isn't it? Well-made (U.S.)."
+    ]
+    assert offered(edits.synonyms({"great": "fine", "well": ["nicely"]}), SENTENCE) == [
+        "This is FINE,  isn't it? Well-made (U.S.).",
+        "This is GREAT,  isn't it? Nicely-made (U.S.).",
+    ]
+
+
+def test_words_keep_accents_and_apostrophes_and_split_chinese():
+    assert tokens("Cafe\u0301 n\u00e9, isn\u2019t 电影ok") == [
+        "cafe\u0301",
+        "n\u00e9",
+        "isn't",
+        "电",
+        "影",
+        "ok",
+    ]
+
+
+def test_each_kind_of_edit():
+    phrases = {1: ["historic"]}
+    assert offered(edits.insertions(phrases), "house.", 1) == ["historic house."]
+    assert offered(edits.insertions(phrases), "house.", 0) == []
+    assert offered(edits.parentheticals(phrases), "house.", 1) == ["house (historic)."]
+    assert offered(edits.facts({1: ["It is old."]}, "{}"), "house.\n", 1) == ["house. It is old.\n"]
+    assert offered(edits.removals(), "a very old house, really.") == [
+        "a old house, really.",
+        "a very old house,.",
+    ]
+    assert offered(edits.misspellings(), "Weird") == ["Wierd"]
+    assert offered(edits.look_alikes({"l": "1"}), "film") == ["fi1m"]
+    assert set(offered(edits.typos(), "a film")) == {"a flim", "a fiilm", "a fillm"}
+
+
+def test_diff_marks_each_edit():
+    made = [Edit(2, "", "new "), Edit(2, "film", "flim"), Edit(6, " too", "")]
+    assert apply("a film too", made) == "a new flim"
+    assert diff("a film too", made) == "a {+new +}[-film-]{+flim+}[- too-]"
+
+
+@both_searches
+def test_odd_texts_give_ordinary_results(tries):
+    model = BagOfWords({"thanks": 2.0}, bias=-1.0)
+    results = text.attack(model, ["", "thanks", ">>>"], [0, 1, 0], tries=tries)
+    assert [r.success for r in results] == [False, True, False]
+    assert [len(r.edits) for r in results] == [0, 1, 0]
+    assert text.attack(model, [], [], tries=tries) == []
+
+
+@both_searches
+def test_a_no_op_is_no_edit(tries):
+    source = edits.synonyms({"good": ["good", "Good"]})
+    (result,) = text.attack(BagOfWords({"good": 1.0}), ["good"], [1], edits=[source], tries=tries)
+    assert (result.text, result.edits, result.success) == ("good", (), False)
+
+
+@both_searches
+def test_a_fifth_of_fourteen_words_is_two(tries):
+    (result,) = text.attack(STUBBORN, [FOURTEEN], [1], max_share=0.2, tries=tries)
+    assert sum(edit.size for edit in result.edits) == 2
+    assert len(set(FOURTEEN.split()) - set(result.text.split())) <= 2
+
+
+@both_searches
+@pytest.mark.parametrize("budget", [1, 2, 3, 10, 40])
+def test_queries_are_counted_and_capped(tries, budget):
+    seen = []
+
+    def classify(texts):
+        seen.extend(texts)
+        return STUBBORN(texts)
+
+    (result,) = text.attack(classify, [FOURTEEN], [1], max_queries=budget, tries=tries)
+    assert len(seen) == result.queries == budget
+
+
+@both_searches
+def test_negations_are_neither_added_nor_removed_by_default(tries):
+    model = BagOfWords({"not": -3.0, "isn't": -3.0, "never": -3.0}, bias=1.0)
+    table = {"not": ["so"], "isn't": ["is"], "ever": ["never"], "bad": ["not good"]}
+    texts, labels = ["not fun", "isn\u2019t fun", "ever fun", "bad"], [0, 0, 1, 1]
+    sources = [edits.synonyms(table), edits.typos(), edits.insertions({0: ["not"]})]
+    kept = text.attack(model, texts, labels, edits=sources, tries=tries)
+    free = text.attack(model, texts, labels, edits=sources, tries=tries, keep_negations=False)
+    assert not any(r.success for r in kept)
+    assert all(r.success for r in free)
+
+
+def test_greedy_swaps_match_brute_force_on_a_linear_model():
+    model = BagOfWords.fit(*reviews.make_reviews(500, seed=0))
+    texts, labels = reviews.make_reviews(150, seed=1)
+    source = edits.synonyms(reviews.SYNONYMS)
+    results = text.attack(model, texts, labels, edits=[source], tries=None)
+    for result in results:
+        original = result.original.split()
+        variants = list(itertools.product(*([w, *reviews.SYNONYMS.get(w, [])] for w in original)))
+        wrong = text.predict(model, map(" ".join, variants)) != result.label
+        costs = [sum(map(str.__ne__, original, v)) for v in itertools.compress(variants, wrong)]
+        assert result.success == bool(costs)
+        assert not costs or len(result.edits) == min(costs)
+    assert {len(r.edits) for r in results if r.success} == {0, 1, 2}
+
+
+def test_at_the_cap_a_better_edit_displaces_a_weaker_one():
+    model = BagOfWords({"hot": 2.0, "mild": 1.0, "warm": 1.5, "icy": -3.0})
+    source = edits.synonyms({"hot": ["warm"], "mild": ["icy"]})
+    (result,) = text.attack(model, ["hot mild"], [1], edits=[source], max_edits=1)
+    assert (result.text, result.success) == ("hot icy", True)
+
+
+def test_a_targeted_attack_goes_to_its_target():
+    def classify(texts):
+        return np.array([[t.count("red") + 0.2, t.count("green"), t.count("blue")] for t in texts])
+
+    sources = edits.default_edits({1: ["green"], 2: ["blue"]})
+    results = text.attack(classify, ["a red door"] * 2, [0, 0], target=[1, 2], edits=sources)
+    assert [(r.success, r.prediction, len(r.edits)) for r in results] == [
+        (True, 1, 2),
+        (True, 2, 2),
+    ]
+    assert success_table(results, "rgb")[0] == ["r", "-", "1/1", "1/1"]
+    assert describe(results[0], "rgb").startswith("r 0.624 -> g 0.550 (success; edits 2")
+
+
+def test_a_wrong_text_is_left_alone_and_out_of_the_statistics():
+    results = text.attack(BagOfWords({"good": 1.0}, bias=0.5), ["good", "good"], [0, 1])
+    assert (results[0].success, results[0].edits, results[0].queries) == (True, (), 1)
+    assert (statistics(results)["correct before"], statistics(results)["successes"]) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_properties_on_random_texts(seed):
+    rng = random.Random(seed)
+    pool = ["Great", "film", "not", "isn't", "very", "really", "WEIRD", "caf\u00e9", "电影", "now"]
+    model = BagOfWords(
+        {token: rng.gauss(0, 1) for token in tokens(" ".join(pool) + " movie wow")}, 0.1
+    )
+    gaps = [" ", " ", ",  ", "-", "\n"]
+    texts = ["".join(rng.choice(pool) + rng.choice(gaps) for _ in range(n % 9)) for n in range(40)]
+    labels = text.predict(model, texts)
+    options = {"edits": edits.default_edits({0: ["wow"], 1: ["movie"]}), "max_edits": 3}
+    results = text.attack(model, texts, labels, **options)
+    assert [r.success for r in results] == (
+        text.predict(model, [r.text for r in results]) != labels
+    ).tolist()
+    assert any(r.success for r in results)
+    for result in results:
+        assert len(result.edits) <= 3
+        assert all(result.original[e.start : e.end] == e.old for e in result.edits)
+        assert not any(a.clashes(b) for a, b in itertools.combinations(result.edits, 2))
+        assert negations(result.text) == negations(result.original)
+    assert text.attack(model, texts[7:8], labels[7:8], **options) == results[7:8]
+
+
+def test_calls_are_batched_across_texts():
+    calls = []
+
+    def classify(texts):
+        calls.append(len(texts))
+        return STUBBORN(texts)
+
+    text.attack(classify, [f"alpha {n}" for n in range(100)], [1] * 100)
+    assert len(calls) < 15
+
+
+def test_probabilities_give_the_same_attack_as_logits():
+    model = BagOfWords({"great": 4.0, "film": 3.0}, bias=-1.0)
+    (soft,) = text.attack(lambda texts: model(texts).softmax(1).tolist(), ["great film"], [1])
+    (raw,) = text.attack(model, ["great film"], [1])
+    assert soft.success and soft.text == raw.text
+    assert soft.before == pytest.approx(raw.before)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"texts": "one text"}, "list of strings"),
+        ({"texts": [None]}, "strings only"),
+        ({"texts": ["a" * 60_000]}, "characters"),
+        ({"labels": [2]}, "2 classes"),
+        ({"labels": [0, 1]}, "labels has shape"),
+        ({"target": 1}, "target equals"),
+        ({"max_share": 20}, "0.2 for 20%"),
+        ({"max_queries": 0}, "max_queries"),
+        ({"max_edits": -1}, "max_edits"),
+        ({"classify": lambda texts: [[0, len(t.strip()) / 5] for t in texts]}, "now does not"),
+        ({"tries": 0}, "tries"),
+        ({"edits": edits.typos()}, "pass a list"),
+        ({"heat": "gradient"}, "no gradients"),
+        ({"classify": lambda texts: [0.7] * len(texts)}, "column for each class"),
+        ({"classify": lambda texts: [{"label": "x"}]}, "return logits"),
+        ({"classify": lambda texts: torch.full((len(texts), 2), torch.nan)}, "finite"),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        text.attack(**{"classify": STUBBORN, "texts": ["alpha"], "labels": [1]} | change)
