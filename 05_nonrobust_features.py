@@ -162,8 +162,8 @@ def relabelled_data(page: Page) -> None:
     page.record({"hit.small_eps.lo": tiny, "hit.small_eps.hi": rows["det_small"]["hit"]})
     page.say(f"At eps 0.03, A says y + 1 on only {tiny:.3f} of the first 1000.")
     look_inside(page, sets["det"][1] - x, y, t_det)
-    grid = [[Panel(f"{name} label {t[i]}", images[i]) for i in range(6)] for name, images, t in
-            [("true", x, y), ("D_rand", *sets["rand"][1:]), ("D_det", *sets["det"][1:])]]  # fmt: skip
+    shown = {"true": (x, y), "D_rand": sets["rand"][1:], "D_det": sets["det"][1:]}
+    grid = [[Panel(f"{k} label {t[i]}", v[i]) for i in range(6)] for k, (v, t) in shown.items()]
     page.plot(Images("Training sets that look mislabelled", grid))
     page.notice(
         f"from labels that look wrong, a new CNN reaches {rows['rand']['acc']:.2f} (D_rand) and "

@@ -51,7 +51,7 @@ def train(
     name: str, network: Callable[[], nn.Module], x: Tensor, y: Tensor, seed: int, **changes: Any
 ) -> nn.Module:
     """Train `network()` on (x, y) as Model A was. Each name gets its own initial weights."""
-    settings = {"epochs": EPOCHS, "lr": LEARNING_RATE} | changes
+    settings: dict[str, Any] = {"epochs": EPOCHS, "lr": LEARNING_RATE} | changes
     return training.train(name, network, x, y, seed=derive(seed, name), **settings)
 
 

@@ -18,12 +18,15 @@ _HOMES = {
     "attacks.jsma": ["jsma"],
     "attacks.minimal": ["minimal"],
     "attacks.oracle": ["Oracle"],
+    "attacks.patch": ["apply_patch", "universal_patch"],
     "attacks.physical": ["eot_pgd", "patch_attack"],
     "attacks.score": ["nes", "spsa", "zoo"],
     "attacks.square": ["square"],
     "attacks.strongest": ["strongest"],
     "auditing": ["audit"],
     "evaluation": ["Outcome", "evaluate"],
+    "substitute": ["train_substitute"],
+    "targets": ["every_target", "random_targets"],
     "transforms": ["random_transform", "straight_through_clip"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pytest
 import torch
-from toy import lin, linear, random_linear
 from torch import nn
+from toy import lin, linear, random_linear
 
 import advlab
 from advlab import classifier
@@ -95,7 +95,8 @@ def check_output(attack, model, x, y, x_adv, target=None):
 
 def test_the_table_has_every_attack():
     guarded = {name for name in advlab.__all__ if hasattr(getattr(advlab, name), "__wrapped__")}
-    assert guarded - {row.name for row in ATTACKS} <= {"loss_gradient", "random_signs"}
+    not_adversarial_batches = {"loss_gradient", "random_signs", "universal_patch"}
+    assert guarded - {row.name for row in ATTACKS} == not_adversarial_batches
 
 
 @every_attack

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 import torch
-from toy import exact_distance, lin, linear, random_linear
 from torch import nn
+from toy import exact_distance, lin, linear, random_linear
 
 import advlab
 from advlab.attacks.ball import Ball, size

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import os
 
 import pytest
 from conftest import ROOT
@@ -70,7 +69,9 @@ def test_script_prints_the_same_on_one_core_with_only_torch_and_numpy(
 
 def test_one_demo_alone_from_a_cold_cache_prints_the_same(lecture_run, python, tmp_path):
     result = python(
-        *"-m advlab run 01 --demo 4".split(), cwd=tmp_path, ADVLAB_CACHE=str(tmp_path / "缓 存")
+        *["-m", "advlab", "run", "01", "--demo", "4"],
+        cwd=tmp_path,
+        ADVLAB_CACHE=str(tmp_path / "缓 存"),
     )
     pages = [page for page in lecture_run[0] if page.id in ("01.4a", "01.4b")]
     assert "training" in result.stderr
@@ -131,7 +132,7 @@ def test_report_is_complete_offline_and_survives_an_interruption(
     with pytest.raises(KeyboardInterrupt):
         writing.publish(tmp_path, Halfway())
     assert (tmp_path / "index.html").read_bytes() == files["index.html"]
-    assert set(os.listdir(tmp_path)) == {
+    assert {path.name for path in tmp_path.iterdir()} == {
         "index.html",
         "notes.txt",
         "plots",

@@ -14,7 +14,9 @@ def test_the_wheel_holds_one_top_level_name_and_runs_a_script(python, tmp_path):
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["advlab"]
     elsewhere.mkdir()
     (elsewhere / "models.py").write_text("raise SystemExit('the wrong models.py')")
-    installed = python(*"-m advlab run 01 --demo 1".split(), cwd=elsewhere, PYTHONPATH=str(site))
+    installed = python(
+        *["-m", "advlab", "run", "01", "--demo", "1"], cwd=elsewhere, PYTHONPATH=str(site)
+    )
     assert "Demo 01.1" in installed.stdout, installed.stderr
     assert installed.stdout == python("01_fgsm_pgd.py", "--demo", 1).stdout
 

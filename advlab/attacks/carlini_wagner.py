@@ -47,23 +47,19 @@ def cw_l2(
     """
     problem = Problem.of(model, x, Goal.of(y, target), kappa, objective, box)
     if c is None:
-        gap, g = problem.nearest_boundary("l2")
-        start = _on_boundary(problem.x, gap, g, "l2") if start is None else start
-        constant, rate = _first_guess(gap, g)
-        usual_steps = 40 if target is None else 60  # the way to a target is longer
-    else:
-        gap, _ = problem.linearise(problem.x, warn=True)
-        constant, rate, usual_steps = per_row(c, problem.x), per_row(0.05, problem.x), 200
-    rate = rate if lr is None else per_row(lr, problem.x)
-    steps = usual_steps if steps is None else steps
-    penalty = SquaredLength(constant)
+        steps = (40 if target is None else 60) if steps is None else steps  # a target is further
+        return _search_l2(problem, start, steps, rounds, lr, restarts, seed)
+    penalty, rate = (
+        SquaredLength(per_row(c, problem.x)),
+        per_row(0.05 if lr is None else lr, problem.x),
+    )
 
     def run(rows: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
-        if c is None:
-            return search(problem[rows], penalty[rows], point, rate[rows], steps, rounds)
-        return solve(problem[rows], penalty[rows], point, rate[rows], steps, steer=False)[:2]
+        length = 200 if steps is None else steps
+        return solve(problem[rows], penalty[rows], point, rate[rows], length, steer=False)[:2]
 
-    return _closest(run, problem.x, gap, start, restarts, seed)
+    gap, _ = problem.linearise(problem.x, warn=True)
+    return _closest(run, problem.x, gap, start, restarts, seed)[0]
 
 
 @attack
@@ -99,7 +95,7 @@ def cw_linf(
     def run(rows: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         return search(problem[rows], penalty[rows], point, tau[rows], steps, rounds)
 
-    return _closest(run, problem.x, gap, start, restarts, seed)
+    return _closest(run, problem.x, gap, start, restarts, seed)[0]
 
 
 @attack
@@ -137,10 +133,41 @@ def cw_l0(
             dense[found] = _thin_out(part[found], dense[found], steps, rounds)
         return dense, size(dense - part.x, "l0").where(found, math.inf)
 
-    return _closest(run, problem.x, gap, start, restarts, seed)
+    return _closest(run, problem.x, gap, start, restarts, seed)[0]
 
 
 BY_NORM: dict[str, Callable[..., Tensor]] = {"l0": cw_l0, "l2": cw_l2, "linf": cw_linf}
+
+
+def _search_l2(
+    problem: Problem,
+    start: Tensor | None,
+    steps: int,
+    rounds: int,
+    lr: float | None,
+    restarts: int,
+    seed: int,
+) -> Tensor:
+    """Search from the nearest linearised boundary and, if that is another, the runner-up's."""
+    gap, g = problem.nearest_boundary("l2")
+    n, origin = len(gap), torch.arange(len(gap), device=gap.device)
+    if start is None and problem.goal.target is None:
+        gap_2, g_2 = problem.linearise(problem.x)
+        other = (~gap_2.isclose(gap))[:, 0].nonzero()[:, 0]
+        origin, gap, g = (
+            torch.cat([a, b[other]]) for a, b in [(origin, origin), (gap, gap_2), (g, g_2)]
+        )
+    both = problem[origin]
+    constant, rate = _first_guess(gap, g)
+    rate = rate if lr is None else per_row(lr, both.x)
+
+    def run(rows: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        return search(both[rows], SquaredLength(constant[rows]), point, rate[rows], steps, rounds)
+
+    start = _on_boundary(both.x, gap, g, "l2") if start is None else start
+    points, distances = _closest(run, both.x, gap, start, restarts, seed)
+    closer = n + (distances[n:] < distances[origin[n:]]).nonzero()[:, 0]
+    return points[:n].index_put((origin[closer],), points[closer])
 
 
 def _thin_out(problem: Problem, start: Tensor, steps: int, rounds: int) -> Tensor:
@@ -200,8 +227,8 @@ def _ample_c(length: Tensor, g: Tensor) -> Tensor:
 
 def _closest(
     run: Run, x: Tensor, gap: Tensor, start: Tensor | None, restarts: int, seed: int
-) -> Tensor:
-    """The best of `restarts` runs on the rows not yet adversarial; the clean row if all fail.
+) -> tuple[Tensor, Tensor]:
+    """The best of `restarts` runs and its distance; the clean row if all fail or none is needed.
 
     As in the paper, later runs start at random in the ball that the best result so far spans.
     """
@@ -215,4 +242,4 @@ def _closest(
         found, distance = run(rows, point[rows])
         closer = distance < smallest[rows]
         best[rows[closer]], smallest[rows[closer]] = found[closer], distance[closer]
-    return best
+    return best, smallest

@@ -13,7 +13,7 @@ Cell = str | int | float
 class Table:
     title: str
     columns: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[Any]]  # of Cell
 
     @property
     def text_columns(self) -> list[bool]:

@@ -1,6 +1,6 @@
 """Small pieces that many demos show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -24,6 +24,6 @@ def triptych(model: Model, x: Tensor, x_adv: Tensor, name: str = "adversarial") 
     return [answer(model, "clean", x), change, answer(model, name, x_adv)]
 
 
-def extremes(name: str, values: list[float]) -> Mapping[str, float]:
+def extremes(name: str, values: Sequence[float]) -> Mapping[str, float]:
     """The two figures for a range that the lecture quotes."""
     return {f"{name}.lo": min(values), f"{name}.hi": max(values)}

@@ -10,7 +10,8 @@ RERUN = {"01": "6", "02": "6", "03": "3", "04": "4", "05": "1"}
 
 def run_lecture(seed: int) -> tuple[list[Page], dict[str, float]]:
     """All pages in the scripts' order, and all their figures."""
-    pages, different = [], 0
+    pages: list[Page] = []
+    different = 0
     for number, module in sources.lecture_scripts().items():
         script = sources.load(module).script
         first = {page.number: page for page in script.pages(seed)}

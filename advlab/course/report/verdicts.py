@@ -1,7 +1,7 @@
 """Set our numbers beside the lecture's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from advlab.course import lecture

@@ -111,5 +111,5 @@ def _slider(sweep: Sweep) -> dict[str, Any]:
 
 def _address(panel: Panel) -> str:
     png = io.BytesIO()
-    imsave(png, plots.pixels(panel), format="png", metadata={"Software": None})
+    imsave(png, plots.pixels(panel), format="png")
     return data_address(png.getvalue())
