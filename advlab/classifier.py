@@ -12,7 +12,7 @@ from advlab.seeds import derive
 
 Model = Callable[[Tensor], Tensor]
 
-CHUNK_VALUES = 2**16  # input values a pass: 256 digits or 83 MNIST images stay in the CPU cache
+CHUNK_VALUES = 100_000  # input values a pass: 390 digits or 127 MNIST images fit the CPU cache
 
 
 def chunks(x: Tensor, scale: float = 1) -> list[slice]:

@@ -1,6 +1,7 @@
 """The attacker's budget: a norm ball around each input, cut to [0, 1] (lecture 4.1 and 5.1)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -60,6 +61,10 @@ class Ball:
     def __getitem__(self, rows: Tensor | slice) -> "Ball":
         return Ball(self.x[rows], self.eps[rows], self.norm)
 
+    @cached_property
+    def _corners(self) -> tuple[Tensor, Tensor]:
+        return (self.x - self.eps).clamp_min(0), (self.x + self.eps).clamp_max(1)
+
     def step(self, point: Tensor, g: Tensor, alpha: Tensor) -> Tensor:
         """The move of length alpha that raises g . delta most: the dual norm of lecture 4.1."""
         if self.norm == "linf":
@@ -75,7 +80,8 @@ class Ball:
     def project(self, point: Tensor) -> Tensor:
         """Return to the ball, then to [0, 1]. Points inside stay where they are."""
         if self.norm == "linf":
-            return point.clamp(self.x - self.eps, self.x + self.eps).clamp(0, 1)
+            low, high = self._corners
+            return point.maximum(low).minimum(high)
         if self.norm == "l2":
             delta = point - self.x
             shrink = self.eps / per_row(size(delta, "l2"), delta)

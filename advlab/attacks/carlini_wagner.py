@@ -153,7 +153,7 @@ def _search_l2(
     n, origin = len(gap), torch.arange(len(gap), device=gap.device)
     if start is None and problem.goal.target is None:
         gap_2, g_2 = problem.linearise(problem.x)
-        other = (~gap_2.isclose(gap))[:, 0].nonzero()[:, 0]
+        other = (~gap_2.isclose(gap, rtol=1e-3))[:, 0].nonzero()[:, 0]
         origin, gap, g = (
             torch.cat([a, b[other]]) for a, b in [(origin, origin), (gap, gap_2), (g, g_2)]
         )

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from advlab import checks
 from advlab.attacks.ball import per_row, size
+from advlab.attacks.deepfool import boundaries
 from advlab.attacks.goal import Goal, clearance
-from advlab.attacks.gradient import slope_at, warn_if_vanished
-from advlab.attacks.rivals import leading_rivals, movable
+from advlab.attacks.gradient import slope_at
+from advlab.attacks.rivals import leading_rivals
 from advlab.classifier import Model, input_gradient
 
 RIVALS = 9  # wrong classes whose boundaries an untargeted search compares
@@ -150,13 +151,10 @@ class Problem:
         """
         if self.goal.target is not None:
             return self.linearise(self.x, warn=True)
-        x, y = self.x.detach().requires_grad_(), self.goal.y[:, None]
-        logits = self.model(x)
-        leads = logits.gather(1, y) - logits.gather(1, leading_rivals(logits, self.goal.y, RIVALS))
-        g = torch.stack([input_gradient(-lead, x, keep_graph=True) for lead in leads.T], 1)
-        warn_if_vanished(g, logits, self.goal)
-        gaps = (leads.detach() + (self.kappa + clearance(logits))[:, None]).to(g)
-        usable = g * movable(self.x[:, None], g)
-        steepness = size(usable.flatten(0, 1), dual).view_as(gaps).clamp_min(1e-20)
-        nearest = torch.arange(len(x), device=x.device), (gaps / steepness).argmin(1)
-        return gaps[nearest][:, None], g[nearest]
+        with torch.no_grad():
+            rivals = leading_rivals(self.model(self.x), self.goal.y, RIVALS)
+        f, w = boundaries(self.model, self.x, self.goal.y, rivals)
+        gaps = (f + self.kappa[:, None]).to(w)
+        steepness = size(w.flatten(0, 1), dual).view_as(gaps).clamp_min(1e-20)
+        nearest = torch.arange(len(w), device=w.device), (gaps / steepness).argmin(1)
+        return gaps[nearest][:, None], w[nearest]

@@ -112,9 +112,10 @@ def white_box(model: Model, goal: Goal, loss: str, early_stop: bool) -> Slope:
 
     def slope(point: Tensor, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         nonlocal first
-        g, logits = slope_at(model, point, goal[rows], loss, warn=first)
+        active = goal[rows] if early_stop else goal
+        g, logits = slope_at(model, point, active, loss, warn=first)
         first = False
-        return g, goal[rows].reached(logits) if early_stop else None
+        return g, active.reached(logits) if early_stop else None
 
     return slope
 
