@@ -114,6 +114,11 @@ def test_negations_are_neither_added_nor_removed_by_default(tries):
     assert all(r.success for r in free)
 
 
+def test_a_negation_is_not_broken_into_another():
+    (result,) = text.attack(BagOfWords({"nothing": 2.0}, bias=-1.0), ["nothing"], [1])
+    assert result.text == "nothing"  # and not "not hing"
+
+
 def test_greedy_swaps_match_brute_force_on_a_linear_model():
     model = BagOfWords.fit(*reviews.make_reviews(500, seed=0))
     texts, labels = reviews.make_reviews(150, seed=1)

@@ -61,6 +61,8 @@ def test_chosen_columns_and_texts_without_labels(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", "", "no texts"),
+        ("a.csv", "1,\n0,\n", "no letters in column 1"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b", "label": NaN}', "line 2: no label"),
         ("a.csv", "text,label\nok,1\ntrès,0\n".encode("latin-1"), "line 3: not UTF-8"),
         ("a.csv", "text,label\nok,1\nwell, no,0\n", "line 3: expected 2 cells but found 3"),
         ("a.csv", 'text,label\n"ok,1\nno,0\n', "line 2: .* quotes"),

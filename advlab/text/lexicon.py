@@ -71,5 +71,5 @@ MISSPELLINGS = _table(
 LOOK_ALIKES = {"o": "0", "l": "1", "i": "l", "e": "c", "s": "5", "m": "rn", "w": "vv", "g": "q"}
 
 
-def negations(text: str) -> int:
-    return sum(token in NEGATIONS or token.endswith("n't") for token in tokens(text))
+def negations(text: str) -> list[str]:
+    return [token for token in tokens(text) if token in NEGATIONS or token.endswith("n't")]

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -42,13 +43,10 @@ def read_texts(
     if text_at is None and width <= 2:
         others = [i for i in range(width) if i != label_at]
         text_at = max(others, key=lambda i: sum(len(cells[i]) for _, cells in rows), default=None)
-    if (
-        label_at is None
-        and width == 2
-        and text_at is not None
-        and header[1 - text_at :][:1] != ["id"]
-    ):
+    if label_at is None and width == 2 and text_at is not None and "id" not in header:
         label_at = 1 - text_at
+    if text_at is None and width == 1:
+        raise ValueError(f"{path} holds labels but no texts")
     if text_at is None or text_at == label_at or (label_at is None and width > 2):
         raise ValueError(
             f"{path}, line {rows[0][0]}: cannot tell which of {width} columns hold the text and "
@@ -62,6 +60,8 @@ def read_texts(
                 raise ValueError(f"{path}, line {line}: no {what}; fill it in or delete the row")
         if len(cells[text_at]) > LONGEST_TEXT:
             raise ValueError(f"{path}, line {line}: the text has over {LONGEST_TEXT:,} characters")
+    if not any(c.isalpha() for _, cells in rows for c in cells[text_at]):
+        raise ValueError(f"{path} holds no texts: there are no letters in column {text_at + 1}")
     labels = None if label_at is None else _unified([cells[label_at] for _, cells in rows])
     return Dataset(
         [cells[text_at].strip() for _, cells in rows], labels, [line for line, _ in rows]
@@ -70,7 +70,7 @@ def read_texts(
 
 def read_table(path: str | Path) -> dict[str, list[str]]:
     """Each row is a word, then what may stand for it: `film,movie,picture`."""
-    table = defaultdict(list)
+    table: dict[str, list[str]] = defaultdict(list)
     for line, cells in _delimited(Path(path), _decoded(Path(path))):
         word, *others = [cell.strip() for cell in cells if cell.strip()]
         if not others:
@@ -109,7 +109,8 @@ def _table(path: Path, known: Collection[str]) -> tuple[list[str], list[Row]]:
         rows = _delimited(path, content)
         for i, (_, cells) in enumerate(rows[:10]):
             filled = sum(bool(cell.strip()) for cell in cells)
-            if any(_key(cell) in known for cell in cells) and (filled > 1 or len(cells) == 1):
+            has_names = any(_key(c) in known for c in cells) and max(map(len, cells)) <= 40
+            if has_names and (filled > 1 or len(cells) == 1):
                 header, rows = [_key(cell) for cell in cells], rows[i + 1 :]
             if header or filled > 1:  # only one-cell rows, such as a title, may precede a header
                 break
@@ -171,7 +172,7 @@ def _json_lines(path: Path, content: str) -> tuple[list[str], list[Row]]:
     for line, source in enumerate(content.split("\n"), 1):
         if source.strip():
             try:
-                fields = json.loads(source).items()
+                fields = json.loads(source, parse_constant=lambda _: None).items()
             except (ValueError, AttributeError, RecursionError):
                 raise ValueError(
                     f"{path}, line {line}: not a whole JSON object; "
@@ -206,8 +207,13 @@ def _heads(labels: list[str], first_row: list[str]) -> bool:
 def _unified(labels: list[str]) -> list[str]:
     """Spell each class one way: "Spam " and "spam" are the same, as are 1 and 1.0."""
     spelling: dict[str, str] = {}
-    tidy = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(label.split())) for label in labels]
-    return [spelling.setdefault(label.casefold(), label) for label in tidy]
+    return [spelling.setdefault(label.casefold(), label) for label in map(_tidy, labels)]
+
+
+def _tidy(label: str) -> str:
+    label = " ".join(unicodedata.normalize("NFKC", label).split()).rstrip(".")
+    is_number = re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?([eE][-+]?\d+)?", label)
+    return f"{float(label):.15g}" if is_number else label
 
 
 def _key(name: str) -> str:

@@ -54,7 +54,7 @@ def mine(
         (rule, row, changed)
         for row, text in enumerate(texts)
         for rule in _applicable(table, text)
-        if not (keep_negations and negations(rule[0]) != negations(rule[1]))
+        if not (keep_negations and len(negations(rule[0])) != len(negations(rule[1])))
         if (changed := replace(*rule)(text)) != text
     ]
     predictions = TextClassifier(classify)([changed for *_, changed in cases]).argmax(1).tolist()
