@@ -18,6 +18,7 @@ from torch import Tensor, nn
 import adv_data
 import advlab
 import models
+from advlab.classifier import CHUNK_VALUES
 from advlab.console import run_and_exit
 from advlab.evaluation import median
 from advlab.features import adversarial_loss
@@ -131,7 +132,8 @@ def check_scaling(model: nn.Module) -> None:
         advlab.audit(model, x, y, eps=0.05)
         return x
 
-    x, y = adv_data.make_digits(2560, seed=0)
+    full_chunk = CHUNK_VALUES // adv_data.SIDE**2  # fewer images than this need less memory
+    x, y = adv_data.make_digits(10 * full_chunk, seed=0)
     audit(model, x[:8], y[:8])  # the first call also loads code
     heading("images audited", "forwards", "seconds", "peak MB beyond the data")
     for n in len(x) // 10, len(x):

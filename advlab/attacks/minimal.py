@@ -17,7 +17,7 @@ from advlab.attacks.rivals import diameter, lead_and_slope, leading_rivals, mova
 from advlab.classifier import Model
 
 SCOUTS = 3  # wrong classes tried before the search settles on one
-SCOUT_STRIDES = (2.0, 1.5, 1.0)  # step lengths, in radii
+SCOUT_STRIDES = (2.0, 1.5, 1.0, 1.0)  # step lengths, in radii
 DENSE_STEPS = 4  # of "l0", before it turns to a few pixels
 DUAL = {"l2": "l2", "linf": "l1"}
 
@@ -78,8 +78,8 @@ def _follow_boundary(
 
         radius <- |delta| + lead / |g|_dual      Newton's step to where the lead is 0
 
-    Returns the last point and its radius. A scout, which has a `rival`, follows sign(g) under L2
-    too: a robust model is flat near x, and only moving every pixel reveals where it is steep.
+    Returns the last point and its radius. A scout has a `rival`. Its long steps follow sign(g) even
+    under L2: a robust model is flat near x, and only moving every pixel shows where it is steep.
     """
     x, y, norm = best.x, best.y, best.norm
     velocity = torch.zeros_like(x)
@@ -96,7 +96,7 @@ def _follow_boundary(
         radius = trusted.where(length > 0, radius.clamp(0, 0.3 * diameter(x, norm)))
         uphill = velocity.mul_(0.5).addcdiv_(g, slope[:, None])
         if norm == "l2":
-            uphill = free * (uphill if rival is None else uphill.sign())
+            uphill = free * (uphill.sign() if rival is not None and stride > 1 else uphill)
         ball = Ball.around(x, radius, norm)
         point = x.lerp(point, (radius / length.clamp_min(1e-12))[:, None])
         point = ball.project(ball.step(point, uphill, stride * ball.eps).clamp_(0, 1))
@@ -116,7 +116,7 @@ def _thin_out(model: Model, best: _Smallest, steps: int) -> None:
         _, g, logits = lead_and_slope(model, point, y, None)
         if point is x:
             warn_if_vanished(g, logits, Goal(y))
-        fooled = best.offer(point, (point - x).sign_().abs_().sum(1), logits)
+        fooled = best.offer(point, size(point - x, "l0"), logits)
         total = g.add(total, alpha=0.9)
         if i < 0:
             point = point.add(g.sign(), alpha=0.35).clamp_(0, 1)

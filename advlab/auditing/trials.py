@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from itertools import product
 
 import torch
 from torch import Tensor
@@ -32,7 +31,7 @@ SETTINGS = {
     "PGD, margin": f"{PGD}, margin loss",
     "Square": f"{QUERIES} score queries, no gradients",
     "transfer": f"{PGD}, cross-entropy, on the surrogate",
-    "EOT": f"{PGD}, both losses, each gradient over {VIEWS} draws",
+    "EOT": f"both PGDs, each gradient over {VIEWS} draws; the margin one starts from minimal",
     "minimal": "advlab.minimal, where its result is within eps",
     "strongest": "advlab.strongest",
 }
@@ -88,11 +87,13 @@ class Auditor:
         if not views or measured["flat margin"].sum() < 0.5 * measured["clean"].sum():
             views.append(self.plain)
         if self.randomised:
-            runs = product([_averaged(view, x, VIEWS) for view in views], LOSSES)
-            tries["EOT"] = [climb(mean, x, y, eps=self.eps, loss=loss) for mean, loss in runs]
-            rough = _averaged(views[0], x, 2)
+            tries["EOT"] = []
+            for view in views[::-1]:  # minimal picks the class, and PGD goes deeper than the noise
+                start = minimal(_averaged(view, x, 4), x, y, norm=self.norm)
+                deepen = partial(climb, _averaged(view, x, VIEWS), x, y, eps=self.eps)
+                tries["EOT"] += [deepen(), deepen(loss="margin", start=start)]
             for share in SWEEP:
-                x_adv = climb(rough, x, y, eps=share * self.eps, loss="margin")
+                x_adv = climb(_averaged(view, x, 2), x, y, eps=share * self.eps, start=start)
                 measured[f"at {share}"] = self.survival(x_adv, y)
         else:
             nearest = [minimal(view, x, y, norm=self.norm) for view in views]
