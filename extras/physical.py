@@ -89,7 +89,7 @@ def printable(page: Page) -> None:
         f"first {len(x)} test images; printing rounds each pixel to the nearest of {len(INKS)} "
         "greys, and blurring then averages the patch over 3 x 3 pixels",
     )
-    penalties = {"none": (0, 0), "smooth": (1, 0), "printable": (0, 1), "both": (1, 1)}
+    penalties = {"none": (0, 0), "smooth": (1, 0), "printable": (0, 3), "both": (1, 3)}
     rows, panels = {}, []
     for name, (smoothness, printability) in penalties.items():
         patch = universal_patch(

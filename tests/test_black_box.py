@@ -268,3 +268,11 @@ def test_augmentation_steps_toward_the_substitutes_boundary():
         train_substitute(advlab.Oracle(model, 0), x, fit_linear)
     with pytest.raises(ValueError, match="Oracle"):
         train_substitute(model, x, fit_linear)
+
+
+@pytest.mark.parametrize("name", SCORE_ATTACKS + LABEL_ATTACKS)
+def test_the_memory_layout_of_the_start_does_not_matter(name):
+    model, x, y = random_linear(3, (3, 4, 5))
+    start = Random(0).uniform(*x.shape)
+    layouts = start, start.transpose(2, 3).contiguous().transpose(2, 3)
+    assert torch.equal(*(run(name, model, x, y, 60, start=layout)[0] for layout in layouts))

@@ -25,7 +25,7 @@ def universal_patch(
     kappa: float = 1.0,
     smoothness: float = 0.0,
     palette: Tensor | None = None,
-    printability: float = 1.0,
+    printability: float = 3.0,
     steps: int = 120,
     batch: int = 64,
     lr: float = 0.2,

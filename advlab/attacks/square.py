@@ -30,7 +30,7 @@ def square(
     start: Tensor | None = None,
     seed: int = 0,
 ) -> Tensor:
-    """Square Attack. Lecture 8.2 and 9.3; Andriushchenko, Croce, Flammarion and Hein 2020.
+    """Square Attack. Beyond lecture 9.3; Andriushchenko, Croce, Flammarion and Hein 2020.
 
         x' = x + eps * vertical stripes;   then, with ever smaller squares:
         x' <- project(x' + one square of random colour),   if that lowers the margin
@@ -48,7 +48,8 @@ def square(
     contrast = ball.eps * (2 if norm == "linf" else L2_CONTRAST / math.sqrt(x[0].numel()))
     centre = ((x - contrast / 2).clamp_min(0) + (x + contrast / 2).clamp_max(1)) / 2
 
-    search = _Search(oracle, ball, Goal.of(y, target), x if start is None else start.view(x.shape))
+    first = x if start is None else start.reshape(x.shape)
+    search = _Search(oracle, ball, Goal.of(y, target), first)
     if start is None:
         stripes = contrast * random.signs(x.shape[1], width).repeat(1, height)
         search.offer(torch.stack([x + stripes, x - stripes])[:, search.rows])
