@@ -63,7 +63,7 @@ def one_example(page: Page) -> None:
         ["perturbation", "Linf", "L2", "prediction", "confidence", "P(true digit)"],
         [[name, *row] for name, row in rows.items()],
     )
-    page.art("PGD (+ brighter, - darker)", *triptych(model, x[0], images["pgd"][0]))
+    page.art("Image #0 under PGD", *triptych(model, x[0], images["pgd"][0]))
 
     linf, l2, digit, confidence, _ = rows["pgd"]
     delta = (images["fgsm"] - x[:1])[0]
@@ -344,7 +344,7 @@ def two_norms(page: Page) -> None:
         [[norm, *row.values()] for norm, row in rows.items()],
     )
     page.art(
-        "The two perturbations of image #1 (+ brighter, - darker)",
+        "The two perturbations of image #1",
         Panel("clean", x[1]),
         Panel("Linf PGD", dense[1] - x[1], signed=True),
         Panel("L2 PGD", focused[1] - x[1], signed=True),

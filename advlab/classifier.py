@@ -65,6 +65,7 @@ class Classifier:
         self.shape = x.shape[1:]
         self.labels = labels
         self.gives_probabilities: bool | None = None
+        self.may_probe = True  # an oracle cannot afford an uncounted call
 
     def __call__(self, x: Tensor) -> Tensor:
         # The copy protects x from models that normalise in place.
@@ -107,6 +108,11 @@ class Classifier:
 
     def _ends_in_sigmoid(self, out: Tensor) -> bool:
         """One output in [0, 1] could be a logit or a probability; the graph tells which."""
+        if not self.may_probe:
+            raise ValueError(
+                "model returned one value in [0, 1] for each input, which may be a logit or a "
+                "probability; return two columns, such as [0, logit] or [1 - p, p]"
+            )
         with torch.inference_mode(False), torch.enable_grad():
             probe = torch.zeros(1, *self.shape, dtype=out.dtype, device=out.device)
             node = self.model(probe.requires_grad_().clone()).grad_fn

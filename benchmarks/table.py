@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from advlab.course.page import Cell, Table
 from advlab.course.report.tables import markdown
@@ -18,10 +18,11 @@ class Race:
     subject: str
     batch: int
     results: Mapping[str, Result]
+    entrant: str = "advlab"  # or a variant, such as "advlab, half of the queries"
 
     @property
     def ours(self) -> Result:
-        return self.results["advlab"]
+        return self.results[self.entrant]
 
     @property
     def rival(self) -> str | None:
@@ -29,7 +30,8 @@ class Race:
         peers = {
             name: result.seconds
             for name, result in self.results.items()
-            if name not in ("advlab", BARE)
+            if name != BARE
+            and not name.startswith("advlab")
             and (result.stopped or not result.problem and result.success >= self.ours.success / 2)
         }
         return min(peers, key=peers.__getitem__, default=None)
@@ -40,7 +42,12 @@ class Race:
 
     def summary(self) -> list[Cell]:
         peer = self.results[self.rival] if self.rival else Result(math.nan)
-        start: list[Cell] = [self.case.name, self.subject, self.batch, f"{self.ours.seconds:.3g}"]
+        start: list[Cell] = [
+            self.entrant.replace("advlab", self.case.name),
+            self.subject,
+            self.batch,
+        ]
+        start += [_short(self.ours.seconds)]
         ratio = ("over " if peer.stopped else "") + _short(self.speedup)
         start += [self.rival or "none valid", ratio, _pair(self.ours.success, peer.success)]
         if self.case.fixed_work:
@@ -53,14 +60,15 @@ def report(races: Sequence[Race]) -> str:
     columns += ["success, ours / its"]
     fixed = [race.summary() for race in races if race.case.fixed_work]
     saving = [race for race in races if not race.case.fixed_work]
-    ratios = [race.speedup for race in saving if race.rival]
-    tables = [
-        Table("### Fixed work", [*columns, "ours / bare passes"], fixed),
-        Table("### Work can be saved", [*columns, "distance"], [r.summary() for r in saving]),
-    ]
-    parts = [markdown(table) for table in tables]
-    if ratios:
-        parts += [f"Geometric mean of these ratios: {statistics.geometric_mean(ratios):.1f}.\n"]
+    reduced = [replace(r, entrant=name) for r in saving for name in r.results if "advlab," in name]
+    parts = [markdown(Table("## Fixed work", [*columns, "ours / bare passes"], fixed))]
+    for title, group in {"Work can be saved": saving, "With fewer queries": reduced}.items():
+        rows = [race.summary() for race in group]
+        parts.append(markdown(Table(f"## {title}", [*columns, "distance, ours / its"], rows)))
+        if ratios := [race.speedup for race in group if race.speedup > 0]:
+            parts.append(
+                f"Geometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}.\n"
+            )
     for name in dict.fromkeys(race.case.name for race in races):
         parts.append(markdown(_every_run([race for race in races if race.case.name == name])))
     return "\n".join(parts)
@@ -76,7 +84,7 @@ def _every_run(races: Sequence[Race]) -> Table:
     ]
     columns = ["model", "batch", "library", "seconds", "forward rows", "backward rows", "success"]
     columns += [f"median {case.norm}", "extra MB", "problem"]
-    return Table(f"### {case.name}\n\nSettings: {case.settings}.", columns, rows)
+    return Table(f"## {case.name}, every run\n\nSettings: {case.settings}.", columns, rows)
 
 
 def _short(value: float) -> str:

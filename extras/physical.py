@@ -175,7 +175,7 @@ def frozen_pixels(page: Page) -> None:
         panels.append(Panel(name, (x_adv - x)[0], signed=True))
     columns = ["clip", "black pixels moved", "success"]
     page.table("The same attack through two clips", columns, [[n, *row] for n, row in rows.items()])
-    page.art("Perturbations (+ brighter, - darker)", *panels)
+    page.art("Perturbations", *panels)
     page.notice(
         f"The two clips agree going forward. Through the plain one {rows['plain'][0]:.1%} of the "
         f"black pixels move and success is {rows['plain'][1]:.1%}; through the straight-through "

@@ -95,7 +95,7 @@ def gradients(page: Page) -> None:
         [Panel(f"a {y[i]}", x[i]), *(Panel(name, g[i], signed=True) for name, g in slopes.items())]
         for i in range(5)
     ]
-    page.art("What would lower the margin (+ brighter, - darker)", *panels[2])
+    page.art("What would lower the margin", *panels[2])
     page.plot(Images("Gradients of the two models", panels))
     for name, (l1, focus) in rows.items():
         page.record({f"l1.{name}": l1, f"focus.{name}": focus})

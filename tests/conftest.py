@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -48,3 +49,12 @@ def python(private_cache):
         )
 
     return run
+
+
+def run_extra(python, name, folder):
+    done = python("-m", f"extras.{name}", "--json", folder / "out.json")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.isascii() and max(map(len, done.stdout.splitlines())) <= 100
+    assert "Warning" not in done.stderr
+    figures = json.loads((folder / "out.json").read_text())["figures"]
+    return {key.removeprefix(f"{name}."): value for key, value in figures.items()}

@@ -1,7 +1,7 @@
 """One run of each extra on black-box attacks, physical attacks and robust features."""
 
 import pytest
-from test_carlini_wagner_extras import run_extra
+from conftest import run_extra
 
 
 def test_blackbox_extra(python, tmp_path):

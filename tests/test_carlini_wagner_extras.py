@@ -1,22 +1,13 @@
 """Distillation, and the two extras on the Carlini-Wagner paper."""
 
-import json
 import math
 
 import pytest
 import torch
+from conftest import run_extra
 from torch import nn
 
 from advlab.course.distillation import distil
-
-
-def run_extra(python, name, folder):
-    done = python("-m", f"extras.{name}", "--json", folder / "out.json")
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.isascii() and max(map(len, done.stdout.splitlines())) <= 100
-    assert "Warning" not in done.stderr
-    figures = json.loads((folder / "out.json").read_text())["figures"]
-    return {key.removeprefix(f"{name}."): value for key, value in figures.items()}
 
 
 def test_the_student_learns_logits_that_are_t_times_the_log_odds():

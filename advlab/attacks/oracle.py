@@ -53,6 +53,7 @@ class Oracle:
                 self._batch = x.detach().clone()
                 self.queries = torch.zeros(len(x), dtype=torch.long, device=x.device)
         self._classifier = Classifier(self._model, x, **labels)
+        self._classifier.may_probe = False
 
     def __getitem__(self, rows: slice) -> "Oracle":
         """The oracle for a slice of the batch. It shares this one's counts."""

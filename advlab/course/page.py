@@ -37,6 +37,11 @@ class Images:
     title: str
     rows: Sequence[Sequence[Panel]]
 
+    def titled(self, legend: str) -> str:
+        """The title, followed by `legend` if a panel is a signed grey image."""
+        signed = any(panel.signed and len(panel.image) == 1 for row in self.rows for panel in row)
+        return f"{self.title} ({legend})" if signed else self.title
+
 
 @dataclass(frozen=True)
 class Curves:

@@ -67,7 +67,8 @@ def _curves(curves: Curves) -> Figure:
     for i, (name, values) in enumerate(curves.series.items()):
         marker = MARKERS[i % len(MARKERS)] if len(curves.x) <= 20 else None
         colour = COLOURS[i % len(COLOURS)]
-        axes.plot(curves.x, values, label=name, color=colour, marker=marker, linewidth=2.5)
+        dashes = "--" if i in (2, 4) else "-"  # curves often coincide
+        axes.plot(curves.x, values, label=name, color=colour, marker=marker, lw=2.5, ls=dashes)
     axes.set(title=curves.title, xlabel=curves.x_label, ylabel=curves.y_label)
     if curves.log_x:
         axes.set_xscale("log")
@@ -100,7 +101,7 @@ def _images(images: Images) -> Figure:
     captions = [[textwrap.fill(p.caption, int(cell * 8.5)) for p in row] for row in images.rows]
     label = 0.25 * max(text.count("\n") + 1 for row in captions for text in row) + 0.05
     width = max(cell * across, 7)
-    title = textwrap.fill(images.title, int(width * 7.5))
+    title = textwrap.fill(images.titled("red brighter, blue darker"), int(width * 7.5))
     top = 0.3 * (title.count("\n") + 1) + 0.25
     height = top + down * (cell + label)
     figure = Figure((width, height))

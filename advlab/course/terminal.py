@@ -18,7 +18,8 @@ def format_page(page: Page) -> str:
         if isinstance(block, Table):
             parts.append(format_table(block))
         elif isinstance(block, Images):
-            parts.append("\n".join([wrap(block.title), *map(format_art, block.rows)]))
+            title = wrap(block.titled("+ brighter, - darker"))
+            parts.append("\n".join([title, *map(format_art, block.rows)]))
         else:
             parts.append(wrap(block))
     return "\n\n".join(parts) + "\n"

@@ -25,7 +25,7 @@ def markdown(table: Table) -> str:
         return "| " + " | ".join(escaped) + " |"
 
     rule = ["---" if text else "---:" for text in table.text_columns]
-    lines = [line(table.columns), line(rule), *map(line, table.rows)]
+    lines = [line(table.columns), "|" + "|".join(rule) + "|", *map(line, table.rows)]
     return "\n".join([table.title, "", *lines]) + "\n"
 
 
