@@ -1,6 +1,7 @@
 """python -m benchmarks.audit: `strongest`, `minimal` and `audit` beside their peers.
 
-It needs pyautoattack and adv-lib.
+It needs pyautoattack and adv-lib. The memory figure includes the CPU kernel caches of torch;
+docs/audit.md says how to cap them.
 """
 
 import argparse

@@ -59,7 +59,7 @@ def sawtooth(x):
         (lambda x: (1e4 * MODEL(x)).softmax(1), {"softmax outputs", "vanished gradients"}),
         (
             lambda x: MODEL((1e5 * x).round() / 1e5),
-            {"vanished gradients", "black box beats white box"},
+            {"vanished gradients", "unbounded attack fails", "black box beats white box"},
         ),
         (lambda x: (1e4 * MODEL(x)).floor(), {"vanished gradients"}),
         (through_numpy, {"vanished gradients", "black box beats white box"}),

@@ -89,7 +89,9 @@ class _Search:
         columns, rows = (self.alive & chosen).expand(rivals.T.shape).nonzero().T
         for part in chunks(self.x_adv[:1].flatten(1).expand(len(rows), -1)):
             ball, runs = self.ball[rows[part]], (rows[part], columns[part])
-            start = ball.x if random is None else ball.sample(random)
+            start = ball.x
+            if random is not None:  # a corner: where g is 0 it stays one, as Square Attack needs
+                start = ball.project(ball.step(start, random.signs(*start.shape), ball.eps))
             stride = 1.4 if outside else 2
             leads[runs] = self._descend(rows[part], start, rivals[runs], steps, stride, outside)
         return leads

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,6 @@ from advlab.attacks.goal import LOSSES
 from advlab.attacks.gradient import fgsm, loss_gradient, pgd
 from advlab.attacks.minimal import minimal
 from advlab.attacks.oracle import Oracle
-from advlab.attacks.rivals import diameter
 from advlab.attacks.square import square
 from advlab.attacks.strongest import strongest
 from advlab.auditing.bypass import bypassed, without_gradient
@@ -71,10 +71,12 @@ class Auditor:
             g = loss_gradient(self.plain, x, y, loss=loss)
             measured[f"flat {loss}"] = (size(g, "linf") == 0) & (measured["clean"] > 0.5)
         climb = partial(pgd, norm=self.norm, early_stop=not self.randomised, seed=seed)
-        unbounded = climb(self.plain, x, y, eps=diameter(x, self.norm), loss="margin", restarts=3)
-        measured["unbounded"] = self.survival(unbounded, y) > 0.5
+        # From x: a random start anywhere in [0, 1]^d would succeed without any gradient.
+        unbounded = partial(climb, self.plain, x, y, eps=1.0, norm="linf", loss="margin", start=x)
+        ends = [unbounded(step_size=step) for step in (0.1, 0.5)]
+        measured["unbounded"] = self.survival(self.worst(ends, y), y) > 0.5
 
-        budget = {"eps": self.eps, "norm": self.norm}
+        budget: dict[str, Any] = {"eps": self.eps, "norm": self.norm}
         tries = {
             "FGSM": [fgsm(self.plain, x, y, **budget)],
             "PGD": [climb(self.plain, x, y, eps=self.eps)],

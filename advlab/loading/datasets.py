@@ -79,7 +79,8 @@ def _share(rows: list[int], everything: np.ndarray | list[Path], path: Path) -> 
 def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            if (size := sum(entry.file_size for entry in arrays.zip.infolist())) > MOST_BYTES:
+            entries = zipfile.ZipFile(file).infolist()
+            if (size := sum(entry.file_size for entry in entries)) > MOST_BYTES:
                 raise ValueError(f"it unpacks to {size} bytes, and the limit is {MOST_BYTES}")
             names = {name.lower(): name for name in arrays.files}
             for x, y in KEYS:

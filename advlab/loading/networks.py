@@ -4,6 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +84,13 @@ def load_network(name: str) -> Network:
 
 
 def _from_file(path: Path, function: str) -> Model:
-    spec = importlib.util.spec_from_file_location(f"user_{path.stem}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    loader = SourceFileLoader(f"user_{path.stem}", str(path))
+    spec = importlib.util.spec_from_loader(loader.name, loader)
+    if not path.is_file() or spec is None:
         raise ValueError(f"there is no Python file {path}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.insert(0, str(path.resolve().parent))  # as `python FILE` does, for its own imports
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     build = getattr(module, function, None)
     if not callable(build):
         raise ValueError(f"{path} has no function {function!r}")
