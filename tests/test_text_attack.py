@@ -228,3 +228,30 @@ def test_probabilities_give_the_same_attack_as_logits():
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         text.attack(**{"classify": STUBBORN, "texts": ["alpha"], "labels": [1]} | change)
+
+
+@pytest.mark.parametrize(
+    ("table", "sentence", "expected"),
+    [
+        ({"电影": ["影片"]}, "这部电影好，电视差", ["这部影片好，电视差"]),  # noqa: RUF001
+        ({"Good": ["fine"]}, "good, GOOD", ["fine, GOOD", "good, FINE"]),
+        ({"a lot": ["much"]}, "A  lot, a. Lot, a lotus, a", ["Much, a. Lot, a lotus, a"]),
+        ({"well-made": ["solid"]}, "Well-made, well made", ["Solid, well made"]),
+    ],
+)
+def test_a_tables_keys_may_be_phrases_chinese_or_in_any_case(table, sentence, expected):
+    assert offered(edits.synonyms(table), sentence) == expected
+
+
+def test_a_lone_string_is_one_word_and_other_containers_are_refused():
+    assert offered(edits.removals("Really"), "all really real") == ["all real"]
+    for make, wrong in (edits.synonyms, ["a"]), (edits.facts, ["a"]), (edits.facts, {"pos": ["a"]}):
+        with pytest.raises(ValueError, match="pass a dict"):
+            make(wrong)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("row", [list, np.array, torch.tensor])
+def test_rounded_probabilities_are_still_probabilities(row):
+    (result,) = text.attack(lambda texts: [row([0.83, 0.08, 0.08]) for _ in texts], ["hello"], [0])
+    assert result.before == pytest.approx([0.83, 0.08, 0.08], abs=0.01)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -97,3 +98,16 @@ def test_retraining_with_the_mined_rules_removes_the_planted_shortcut():
     assert repaired.weights["film"] == pytest.approx(repaired.weights["movie"], abs=1e-4)
     assert sears.flip_rate(model, *test, rules) > 0.02
     assert sears.flip_rate(repaired, *test, rules) == 0
+
+
+def test_rules_are_mined_from_chinese_and_capitalised_tables():
+    model = BagOfWords({"电": 2.0, "good": 2.0}, bias=-1.0)
+    table = {"电影": ["影片"], "Good": ["fine"]}
+    rules = sears.mine(model, ["这部电影", "GOOD", "Good"], [1, 1, 1], table=table)
+    assert [(str(rule), rule.flips) for rule in rules] == [("good -> fine", 2), ("电影 -> 影片", 1)]
+
+
+def test_one_label_may_come_from_numpy_and_a_group_is_no_string():
+    assert checklist.mft(MODEL, ["good", "bad"], np.int64(1)).failures == ["bad"]
+    with pytest.raises(ValueError, match="pass a list"):
+        checklist.swap("chen")

@@ -2,11 +2,12 @@
 
 import csv
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from advlab.commands.text import main
+from advlab.commands.text import _class_index, main
 from advlab.course.topics import NAMES, make_topics
 from advlab.text import HubClassifier, english
 from advlab.text.reading import read_table, read_texts
@@ -43,6 +44,26 @@ def test_files_as_people_save_them(tmp_path, name, content):
 def test_labels_are_unified_and_an_unknown_header_is_dropped(tmp_path):
     data = read_texts(saved(tmp_path, "a.csv", "Kritik,Note\nsehr gut,1.0\ngut so, 1\nnaja,0\n"))
     assert (data.labels, data.lines) == (["1", "1", "0"], [2, 3, 4])
+
+
+@pytest.mark.parametrize("name", ["", "idx", "Index", "Unnamed: 0"])
+def test_row_numbers_are_not_labels(tmp_path, name):
+    data = read_texts(saved(tmp_path, "a.csv", f"{name},text\n0,good film\n1,bad film\n"))
+    assert (data.texts, data.labels) == (["good film", "bad film"], None)
+
+
+def test_short_texts_are_taken_for_neither_a_header_nor_labels(tmp_path):
+    texts = [f"{word}极了" for word in "好差烂糟坏惨"]
+    rows = zip(texts, ["positive"] + ["negative"] * 5, strict=True)
+    assert read_texts(saved(tmp_path, "a.csv", "\n".join(map(",".join, rows)))).texts == texts
+
+
+def test_classes_named_by_numbers_are_not_read_as_indices():
+    stars = SimpleNamespace(class_names=["1", "2", "3"])
+    assert [_class_index(label, "", stars, None) for label in "123"] == [0, 1, 2]
+    assert [_class_index(label, "", stars, ["0", "1", "2"]) for label in "012"] == [0, 1, 2]
+    with pytest.raises(ValueError, match="--labels"):
+        _class_index("0", "", stars, None)
 
 
 def test_quotes_in_an_unquoted_tsv_stay_text(tmp_path):

@@ -166,12 +166,14 @@ def _class_index(
     names = model.class_names
     if spellings and len(spellings) != len(names):
         raise ValueError(f"--labels has {len(spellings)} names; give one for each of {names}")
-    for known in spellings or [str(i) for i in range(len(names))], names:
+    # With classes named 1 to 5, "1" is a name, and an index would be off by one.
+    indices = [] if any(map(str.isdecimal, names)) else [str(i) for i in range(len(names))]
+    for known in spellings or indices, names:
         if label.casefold() in (folded := [name.casefold() for name in known]):
             return folded.index(label.casefold())
     raise ValueError(
-        f"{place} {label!r:.40} is none of the model's classes ({', '.join(names):.200}) and no "
-        "index from 0; list your labels in that order with --labels"
+        f"{place} {label!r:.40} is none of the model's classes ({', '.join(names):.200})"
+        f"{' and no index from 0' if indices else ''}; list your labels in that order with --labels"
     )
 
 

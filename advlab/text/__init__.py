@@ -1,6 +1,6 @@
 """Attacks and behavioural tests for text classifiers (lecture 12). See docs/text.md."""
 
-from advlab.text import checklist, edits, english, hot, sears
+from advlab.text import checklist, edits, english, hot, sears, summary
 from advlab.text.bag_of_words import BagOfWords
 from advlab.text.editor import Result
 from advlab.text.flips import hotflip
@@ -12,5 +12,5 @@ from advlab.text.spans import Edit
 
 __all__ = [
     "BagOfWords", "CharCNN", "Edit", "HubClassifier", "Result", "WordCNN", "attack", "checklist",
-    "edits", "english", "hot", "hotflip", "predict", "sears",
+    "edits", "english", "hot", "hotflip", "predict", "sears", "summary",
 ]  # fmt: skip

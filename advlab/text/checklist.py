@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import Formatter
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from advlab.evaluation import Rate
 from advlab.text.edits import removal, slips, takes_typo
 from advlab.text.lexicon import STOP_WORDS, negations
 from advlab.text.querying import Classify, Labels, TextClassifier, checked_goal, checked_texts
-from advlab.text.spans import WORD, Edit, apply, plain, tokens, words
+from advlab.text.spans import WORD, Edit, apply, plain, replacement_at, tokens, words
 
 Change = Callable[[str], str | Iterable[str]]  # a text, to one or several changed texts
 
@@ -57,7 +58,9 @@ def template(form: str, /, **slots: Sequence[str]) -> list[str]:
 def mft(classify: Classify, texts: Iterable[str], label: Labels | int) -> Verdict:
     """Minimum functionality: each text must get `label` (one for all, or one each)."""
     texts = checked_texts(texts)
-    goal = checked_goal(texts, [label] * len(texts) if isinstance(label, int) else label)
+    goal = checked_goal(
+        texts, [int(label)] * len(texts) if isinstance(label, int | np.integer) else label
+    )
     failed = TextClassifier(classify, goal)(texts).argmax(1) != goal.y
     return Verdict("MFT", Rate.of(failed), list(itertools.compress(texts, failed.tolist())))
 
@@ -102,28 +105,26 @@ def _compare(
     return Verdict(kind, Rate.of(hits), list(failures.values()))
 
 
-def replacements(text: str, old: str, new: str) -> list[Edit]:
-    """An edit for each occurrence of `old`, a word or a phrase, in any case."""
-    wanted, found = tokens(old), words(text)
-    if not wanted:
-        raise ValueError(f"old is {old!r}; pass a word or a phrase")
-    forms = [plain(word[0]) for word in found]
-    edits: list[Edit] = []
-    for i, first in enumerate(found):
-        if forms[i : i + len(wanted)] == wanted and (not edits or edits[-1].end <= first.start()):
-            span = text[first.start() : found[i + len(wanted) - 1].end()]
-            if plain(span).split() == plain(old).split():
-                edits.append(Edit.of(first, new)._replace(old=span))
-    return edits
-
-
 def replace(old: str, new: str) -> Callable[[str], str]:
-    """The rule old -> new, for whole words. It copies the case."""
-    return lambda text: apply(text, replacements(text, old, new))
+    """The rule old -> new, for each occurrence of a word or a phrase. It copies the case."""
+    if not (wanted := tokens(old)):
+        raise ValueError(f"old is {old!r}; pass a word or a phrase")
+
+    def change(text: str) -> str:
+        edits: list[Edit] = []
+        for word in words(text):
+            edit = replacement_at(word, old, new) if plain(word[0]) == wanted[0] else None
+            if edit and not (edits and edit.clashes(edits[-1])):
+                edits.append(edit)
+        return apply(text, edits)
+
+    return change
 
 
 def swap(group: Sequence[str]) -> Change:
     """Replace a member of `group`, such as a name, by each of the others."""
+    if isinstance(group, str):
+        raise ValueError(f"group is {group!r:.40}; pass a list of words that stand for each other")
 
     def change(text: str) -> list[str]:
         present = [old for old in group if plain(old) in plain(text)]

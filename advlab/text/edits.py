@@ -4,14 +4,16 @@ A source is any function `(text, words, toward) -> edits`. It gets a text, those
 that are next in turn, and the class to move toward.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
+from numbers import Integral
 
 from advlab.text import lexicon
-from advlab.text.spans import Edit, Word, plain
+from advlab.text.spans import Edit, Word, plain, replacement_at, tokens
 
 Source = Callable[[str, Sequence[Word], int], Iterable[Edit]]
-Table = Mapping[str, Sequence[str]]  # a word in lower case, and what may stand for it
+Table = Mapping[str, Sequence[str]]  # a word or a phrase, and what may stand for it
 Phrases = Mapping[int, Sequence[str]]  # a class, and the phrases that suggest it
 
 SHORTEST_TYPO = 3  # a shorter word does not survive a typo
@@ -44,9 +46,8 @@ def look_alikes(table: Mapping[str, str] = lexicon.LOOK_ALIKES) -> Source:
 
 def removals(inessential: Collection[str] = lexicon.INESSENTIAL) -> Source:
     """a really good film -> a good film."""
-    return lambda text, words, toward: [
-        removal(word) for word in words if plain(word[0]) in inessential
-    ]
+    known = set(map(plain, _entries(inessential)))
+    return lambda text, words, toward: [removal(word) for word in words if plain(word[0]) in known]
 
 
 def insertions(phrases: Phrases) -> Source:
@@ -104,11 +105,18 @@ def takes_typo(word: str) -> bool:
 
 
 def _from_table(table: Table, kind: str) -> Source:
+    if not isinstance(table, Mapping):
+        raise ValueError(f'table is {table!r:.40}; pass a dict such as {{"film": ["movie"]}}')
+    starting_with: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for old, others in table.items():
+        for first in tokens(old)[:1]:
+            starting_with[first] += [(old, n) for n in _entries(others) if plain(n) != plain(old)]
+
     def source(text: str, words: Sequence[Word], toward: int) -> Iterator[Edit]:
         for word in words:
-            for new in entries(table.get(plain(word[0]), ())):
-                if plain(new) != plain(word[0]):
-                    yield Edit.of(word, new, kind)
+            for old, new in starting_with.get(plain(word[0]), ()):
+                if edit := replacement_at(word, old, new, kind):
+                    yield edit
 
     return source
 
@@ -123,13 +131,18 @@ def _inside_words(variants: Callable[[str], Iterable[str]], kind: str) -> Source
 
 
 def _from_phrases(phrases: Phrases, place: Callable[[Word, str], Edit]) -> Source:
+    if not isinstance(phrases, Mapping) or not all(isinstance(c, Integral) for c in phrases):
+        raise ValueError(
+            f'phrases is {phrases!r:.40}; pass a dict by class index, such as {{0: ["dull"]}}'
+        )
+
     def source(text: str, words: Sequence[Word], toward: int) -> Iterator[Edit]:
-        for word, phrase in product(words, entries(phrases.get(toward, ()))):
+        for word, phrase in product(words, _entries(phrases.get(toward, ()))):
             yield place(word, phrase)
 
     return source
 
 
-def entries(entry: Sequence[str]) -> Sequence[str]:
+def _entries(entry: Collection[str]) -> Collection[str]:
     """A lone string is one entry, not a list of letters."""
     return [entry] if isinstance(entry, str) else entry

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -58,15 +59,20 @@ class TextClassifier:
         rows = torch.arange(len(self._texts))
         with borrowed(self.classify, rows):
             logits = torch.cat([self._checked(batch) for batch in rows.split(BATCH)])
-        if logits.isnan().any():
-            raise ValueError("classify returned NaN; it must return finite logits")
+        if len(broken := logits.isnan().any(1).nonzero()):
+            text = self._texts[int(broken[0])]
+            raise ValueError(f"classify returned NaN for {text!r:.60}; return finite logits")
         row_of = {text: row for row, text in enumerate(self._texts)}
         return logits[[row_of[text] for text in texts]]
 
     def _classify_rows(self, rows: Tensor) -> Tensor:
         answer = self.classify([self._texts[row] for row in rows.tolist()])
         try:
-            out = torch.as_tensor(answer).cpu().float()
+            rows_given = isinstance(answer, list | tuple) and all(
+                isinstance(row, Tensor | np.ndarray) for row in answer
+            )
+            out = torch.as_tensor([row.tolist() for row in answer] if rows_given else answer)
+            out = out.cpu().float()
         except (TypeError, ValueError, RuntimeError):
             raise ValueError(
                 f"classify returned {answer!r:.60}; return logits, (texts, classes)"
@@ -76,11 +82,17 @@ class TextClassifier:
                 f"classify returned shape {tuple(out.shape)}; return a column for each class: "
                 "[-z/2, z/2] for a single logit z, or [1 - p, p] for a probability p"
             )
-        if self._checked.gives_probabilities and ((out.sum(1) - 1).abs() > 0.01).any():
+        sums = out.sum(1, keepdim=True)
+        rounding = min(0.005 * out.shape[1], 0.1) + 1e-6  # at most, with two decimals
+        like_probabilities = not ((out < 0).any() or ((sums - 1).abs() > rounding).any())
+        if self._checked.gives_probabilities and not like_probabilities:
             raise ValueError(
                 "classify first returned rows that sum to 1, like probabilities, and now does not; "
                 "return logits with their mean subtracted"
             )
+        is_first = self._checked.gives_probabilities is None
+        if is_first and like_probabilities and (out - out.round(decimals=4)).abs().max() < 1e-7:
+            return out / sums  # rounded probabilities would otherwise pass for logits
         return out
 
 

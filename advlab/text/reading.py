@@ -14,8 +14,15 @@ from advlab.text.querying import LONGEST_TEXT
 from advlab.text.spans import plain
 
 LARGEST_FILE = 500 * 2**20
-TEXT_NAMES = ("text", "sentence", "review", "content", "comment", "abstract", "message", "文本")
-LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "topic", "target", "标签")
+TEXT_NAMES = (
+    "text", "sentence", "review", "content", "comment", "abstract", "message", "tweet",
+    "文本", "评论", "内容",
+)  # fmt: skip
+LABEL_NAMES = (
+    "label", "labels", "class", "category", "sentiment", "topic", "target", "polarity",
+    "标签", "类别", "情感",
+)  # fmt: skip
+ROW_NUMBERS = {"id", "idx", "index", "", "unnamed: 0", "序号"}  # pandas leaves its index unnamed
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -32,7 +39,7 @@ def read_texts(
 ) -> Dataset:
     """Columns are given by name or number (from 1), or found by their usual names.
 
-    Of two columns with no such name, the one with the longer cells holds the texts.
+    Of two columns with no such name, the one with more text, repeats aside, holds the texts.
     """
     path = Path(path)
     named = {_key(name) for name in (text_column, label_column) if name and not name.isdecimal()}
@@ -42,8 +49,8 @@ def read_texts(
     label_at = _column(path, header, width, label_column, LABEL_NAMES)
     if text_at is None and width <= 2:
         others = [i for i in range(width) if i != label_at]
-        text_at = max(others, key=lambda i: sum(len(cells[i]) for _, cells in rows), default=None)
-    if label_at is None and width == 2 and text_at is not None and "id" not in header:
+        text_at = max(others, key=lambda i: len("".join({c[i] for _, c in rows})), default=None)
+    if label_at is None and width == 2 and text_at is not None and ROW_NUMBERS.isdisjoint(header):
         label_at = 1 - text_at
     if text_at is None and width == 1:
         raise ValueError(f"{path} holds labels but no texts")
@@ -110,7 +117,7 @@ def _table(path: Path, known: Collection[str]) -> tuple[list[str], list[Row]]:
         for i, (_, cells) in enumerate(rows[:10]):
             filled = sum(bool(cell.strip()) for cell in cells)
             has_names = any(_key(c) in known for c in cells) and max(map(len, cells)) <= 40
-            if has_names and (filled > 1 or len(cells) == 1):
+            if has_names and (filled > 1 or len(cells) == 1 or not cells[0]):
                 header, rows = [_key(cell) for cell in cells], rows[i + 1 :]
             if header or filled > 1:  # only one-cell rows, such as a title, may precede a header
                 break
@@ -201,7 +208,7 @@ def _heads(labels: list[str], first_row: list[str]) -> bool:
     first, *rest = _unified(labels)
     if not rest or first in rest or first.isdecimal() or max(len(c.split()) for c in first_row) > 2:
         return False
-    return all(label.isdecimal() for label in rest) or len(set(rest)) <= len(rest) / 2
+    return all(label.isdecimal() for label in rest) or 2 <= len(set(rest)) <= len(rest) / 2
 
 
 def _unified(labels: list[str]) -> list[str]:

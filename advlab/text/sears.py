@@ -14,12 +14,10 @@ from torch import Tensor
 from advlab import checks
 from advlab.evaluation import Rate
 from advlab.text.checklist import inv, replace
-from advlab.text.edits import Table, entries
+from advlab.text.edits import Source, Table, synonyms
 from advlab.text.lexicon import SYNONYMS, negations
 from advlab.text.querying import Classify, Labels, TextClassifier, checked_goal, checked_texts
-from advlab.text.spans import plain, tokens
-
-LONGEST_RULE = 3  # words on the left of a rule
+from advlab.text.spans import plain, words
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,11 @@ def mine(
     """Rank rules so that each flips the most correct predictions that no earlier one flips."""
     checks.count(top, "top", least=1)
     texts, y = _correct(classify, texts, labels)
+    source = synonyms(table)
     cases = [
         (rule, row, changed)
         for row, text in enumerate(texts)
-        for rule in _applicable(table, text)
+        for rule in _applicable(source, text)
         if not (keep_negations and len(negations(rule[0])) != len(negations(rule[1])))
         if (changed := replace(*rule)(text)) != text
     ]
@@ -101,10 +100,6 @@ def _correct(
     return [texts[row] for row in rows.tolist()], goal.y[rows].tolist()
 
 
-def _applicable(table: Table, text: str) -> list[tuple[str, str]]:
-    found = tokens(text)
-    sizes = range(1, LONGEST_RULE + 1)
-    phrases = dict.fromkeys(" ".join(found[i : i + n]) for n in sizes for i in range(len(found)))
-    return [
-        (old, new) for old in phrases for new in entries(table.get(old, ())) if plain(new) != old
-    ]
+def _applicable(source: Source, text: str) -> list[tuple[str, str]]:
+    text = " ".join(plain(text).split())  # so that one rule covers every case and spacing
+    return list(dict.fromkeys((edit.old, edit.new) for edit in source(text, words(text), 0)))

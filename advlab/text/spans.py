@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 _CHINESE = "\u3400-\u9fff"  # written without spaces, so each character counts as a word
@@ -61,6 +62,15 @@ class Edit(NamedTuple):
     def clashes(self, other: "Edit") -> bool:
         same_place = (self.start, self.end) == (other.start, other.end)
         return same_place or (self.start < other.end and other.start < self.end)
+
+
+def replacement_at(word: Word, old: str, new: str, kind: str = "replacement") -> Edit | None:
+    """The edit old -> new, if `old`, a word or a phrase in any case, begins at this word."""
+    *_, last = islice(WORD.finditer(word.string, word.start()), len(tokens(old)))
+    span = word.string[word.start() : last.end()]
+    if plain(span).split() != plain(old).split():
+        return None
+    return Edit.of(word, new, kind)._replace(old=span)
 
 
 def apply(text: str, edits: Iterable[Edit]) -> str:
