@@ -48,6 +48,14 @@ def _away_from_the_box(norm: str, solution: Solution, x: Tensor, delta: Tensor, 
         x + delta * (eps / lengths).nan_to_num(1).clamp_max(1),
         "delta is rescaled, which gives the nearest point in the L2 ball only",
     )
+    distance, measured = size(trial.got - x, norm), f", at {norm} distance {{distance}} from x"
+    if norm == "l1":
+        trial.forbid(
+            (lengths.flatten() > eps) & ((distance - eps).abs() > 0.01 * eps),
+            "t is wrong; sum |delta| over all of C, H and W, and raise t while the sum exceeds eps",
+            measured,
+            distance=distance,
+        )
     trial.forbid(
         trial.wrong & (lengths.flatten() <= eps),
         "a point inside the ball is moved; it must stay where it is",
@@ -56,6 +64,6 @@ def _away_from_the_box(norm: str, solution: Solution, x: Tensor, delta: Tensor, 
         trial.wrong,
         "not the nearest point of the ball; the norm runs over all of C, H and W, and each "
         "pixel of delta keeps its sign",
-        f", at {norm} distance {{distance}} from x",
-        distance=size(trial.got - x, norm),
+        measured,
+        distance=distance,
     )

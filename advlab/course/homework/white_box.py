@@ -87,6 +87,23 @@ def check_fgsm(solution: Solution) -> None:
     trial.forbid(trial.wrong, f"this is a second call with the same x, and {ACCUMULATES}")
     trial = _on_a_hill(solution, one_step=True)
     trial.forbid(trial.wrong, "FGSM is one step of size eps, along the gradient at x")
+    _among_three_classes(solution)
+
+
+def _among_three_classes(solution: Solution) -> None:
+    """With two classes, every sensible loss has the same sign of gradient. With three, not."""
+    w = torch.tensor([[0.0, 0, 0, 0], [1, -1, 0, 0], [-1, 1, 1, -1]])
+    x, y, eps = images([0.5] * 4), torch.tensor([0]), 0.1
+    b = torch.tensor([0.0, 3, 1]) - x.flatten() @ w.T
+    model = Toy("logits W x + b", lambda x: x @ w.T + b)
+    # The gradient is p @ w, as w[y] is 0. A second softmax flips its last two signs.
+    expected = x + eps * (model.peek(x).softmax(1) @ w).sign().view(x.shape)
+    notes = f"W has the rows {', '.join(map(show, w))} and b = {show(b)}"
+    trial = Trial.run(solution, expected, notes, model=model, x=x, y=y, eps=eps)
+    trial.forbid(
+        trial.wrong,
+        "another loss; give cross_entropy the logits as they are, for it takes the softmax itself",
+    )
 
 
 def check_pgd(solution: Solution, **options: Any) -> None:
