@@ -174,7 +174,7 @@ def test_bad_input(change, message):
 
 
 def test_inputs_of_another_shape_are_refused(detector):
-    with pytest.raises(ValueError, match=r"shaped \(1, 4, 4\)"):
+    with pytest.raises(ValueError, match=r"shaped \(N, 1, 4, 4\)"):
         detector.detect(torch.zeros(1, 4, 4))
 
 
@@ -231,3 +231,9 @@ def test_the_extra_on_a_small_scale(model_a, monkeypatch):
     assert figures["escapes.deep_pgd"] > figures["escapes.cw"]
     text = "".join(map(format_page, pages))
     assert text.isascii() and max(map(len, text.split("\n"))) <= 100
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_torchscript_is_refused_by_name():
+    with pytest.raises(ValueError, match="TorchScript"):
+        Detector(torch.jit.script(nn.Linear(2, 2)), torch.rand(30, 2), torch.zeros(30))

@@ -88,7 +88,6 @@ class Detector:
     def _checked(self, x: Tensor) -> Tensor:
         checks.images(x)
         if x.shape[1:] != self.pool.shape:
-            raise ValueError(
-                f"x has shape {tuple(x.shape)}; pass a batch of inputs shaped {self.pool.shape}"
-            )
+            batch = ", ".join(map(str, ("N", *self.pool.shape)))
+            raise ValueError(f"x has shape {tuple(x.shape)}; pass a batch shaped ({batch})")
         return x.detach()

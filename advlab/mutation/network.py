@@ -35,6 +35,8 @@ class Network:
     def __init__(self, model: nn.Module) -> None:
         if not isinstance(model, nn.Module):
             raise ValueError(f"model is a {type(model).__name__}; mutation needs an nn.Module")
+        if isinstance(model, torch.jit.ScriptModule):
+            raise ValueError("model is TorchScript, which hides its layers; pass the original")
         try:
             with torch.inference_mode(False):
                 self.model = copy.deepcopy(model).eval().requires_grad_(False)
