@@ -128,7 +128,7 @@ def linearity(page: Page) -> None:
 
 @script.demo("3", "4.2", "Accuracy against eps, and each image's smallest eps")
 def accuracy_curves(page: Page) -> None:
-    budgets = 0.01, 0.03, 0.05, 0.08, 0.1, 0.15, 0.3
+    budgets = 0.03, 0.05, 0.08, 0.1, 0.15, 0.3
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=500)
     page.setup(
         f"{WHITE_BOX}, untargeted, Linf",
@@ -193,8 +193,8 @@ def accuracy_curves(page: Page) -> None:
 @script.demo("4a", "5.2", "Step size")
 def step_sizes(page: Page) -> None:
     eps, shown = 0.05, [0, 1, 2, 5, 10, 20, 40]
-    sizes = {"small": eps / 100, "default": 2.5 * eps / 40, "step_eps": eps}
-    labels = {"small": "eps/100", "default": "2.5 eps/40", "step_eps": "eps"}
+    sizes = {"small": eps / 100, "default": 2.5 * eps / 40, "quarter": eps / 4, "step_eps": eps}
+    labels = {"small": "eps/100", "default": "2.5 eps/40", "quarter": "eps/4", "step_eps": "eps"}
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=500)
     page.setup(
         f"{WHITE_BOX}, untargeted, Linf eps {eps}",
@@ -261,7 +261,7 @@ def restarts(page: Page) -> None:
 
 @script.demo("5", "5.4", "Untargeted and targeted attacks")
 def targeted(page: Page) -> None:
-    budgets = 0.05, 0.1, 0.15
+    budgets = 0.05, 0.15
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=300)
     page.setup(
         f"{WHITE_BOX}, untargeted or with the target t = (y + k) mod 10, Linf",

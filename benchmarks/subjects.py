@@ -9,6 +9,7 @@ from torch import Tensor, nn
 import adv_data
 import models
 from advlab.idx import load_mnist
+from advlab.loading.networks import Normalised
 from advlab.seeds import Random
 from benchmarks.harness import Task
 
@@ -37,7 +38,7 @@ def resnet18(photos: Path) -> Task:
 
     network = timm.create_model("resnet18.a1_in1k", pretrained=True)
     config = timm.data.resolve_model_data_config(network)
-    model = nn.Sequential(_Normalise(config["mean"], config["std"]), network).eval()
+    model = Normalised(network, config["mean"], config["std"]).eval()
     paths = sorted(path for path in photos.iterdir() if path.suffix in (".png", ".jpg"))
     images = [torch.tensor(np.array(Image.open(p).convert("RGB"))).permute(2, 0, 1) for p in paths]
     random, crops = Random(0), []
@@ -48,15 +49,6 @@ def resnet18(photos: Path) -> Task:
     x = torch.stack(crops)
     with torch.no_grad():
         return _task("resnet18", model, x, model(x).argmax(1), eps=2 / 255, classes=1000)
-
-
-class _Normalise(nn.Module):
-    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
-        super().__init__()
-        self.mean, self.std = torch.tensor(mean).view(3, 1, 1), torch.tensor(std).view(3, 1, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
 
 
 def _task(name: str, model: nn.Module, x: Tensor, y: Tensor, eps: float, classes: int) -> Task:

@@ -76,7 +76,7 @@ def report(races: Sequence[Race]) -> str:
 
 def _every_run(races: Sequence[Race]) -> Table:
     case = races[0].case
-    rows: list[list[Cell]] = [
+    rows = [
         [race.subject, race.batch, entrant, _short(r.seconds), r.forwards, r.gradients]
         + [_short(r.success), _short(r.distance), _short(r.megabytes), r.problem]
         for race in races

@@ -276,3 +276,9 @@ def test_the_memory_layout_of_the_start_does_not_matter(name):
     start = Random(0).uniform(*x.shape)
     layouts = start, start.transpose(2, 3).contiguous().transpose(2, 3)
     assert torch.equal(*(run(name, model, x, y, 60, start=layout)[0] for layout in layouts))
+
+
+def test_square_reaches_the_best_corner_from_a_start_inside_the_ball():
+    model, x, y = lin()
+    x_adv = advlab.square(advlab.Oracle(model, 50), x, y, eps=0.08, start=x + 0.02)
+    assert advlab.evaluate(model, x, y, x_adv).success.all()

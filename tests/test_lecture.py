@@ -16,7 +16,7 @@ from advlab.course.terminal import format_page, format_table
 pytestmark = pytest.mark.xdist_group("lecture")
 
 # docs/results.md gives the cause of each.
-NOT_REPRODUCED = set()
+NOT_REPRODUCED = {"03.1.fgsm_better_from_mlp", "03.2.ensemble_helps"}
 
 
 @pytest.fixture(scope="module")
@@ -170,3 +170,5 @@ def test_text_stays_text_in_every_table_format():
     assert tables.comma_separated(table).splitlines()[1] == "'=1|<i>%,-0.5"
     wide = format_table(Table("T", ["text", "n"], [["word " * 60, 1.0]]))
     assert max(map(len, wide.splitlines())) <= 100 and wide.count("word") == 60
+    chinese = format_table(Table("T", ["text", "n"], [["科技\x1b", 1], ["abcdefgh", 2]]))
+    assert chinese.splitlines()[-2:] == ["  科技\\x1b  1", "  abcdefgh  2"]

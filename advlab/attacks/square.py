@@ -53,6 +53,9 @@ def square(
     if start is None:
         stripes = contrast * random.signs(x.shape[1], width).repeat(1, height)
         search.offer(torch.stack([x + stripes, x - stripes])[:, search.rows])
+    elif norm == "linf":  # a square reverses its pixels, so each must begin at one end of its range
+        search.margin[search.rows] = math.inf
+        search.offer((x + contrast * (first - centre).sign())[None, search.rows])
     for lap, squares in _squares(height, width, x, random):  # squares: (k, pixels)
         if len(rows := search.rows) == 0:
             break

@@ -67,7 +67,7 @@ def _digest(parts: Iterable[object]) -> str:
     for part in parts:
         if isinstance(part, Tensor):
             digest.update(repr((part.shape, part.dtype)).encode())
-            digest.update(np.ascontiguousarray(part.detach().cpu().numpy()))
+            digest.update(np.ascontiguousarray(part.detach().cpu().numpy()).data)
         elif isinstance(part, Path):
             digest.update(part.read_bytes())
         elif inspect.isfunction(part) or inspect.isclass(part):

@@ -1,9 +1,11 @@
-"""A page as plain ASCII text, at most 100 columns wide."""
+"""A page as plain text, at most 100 columns wide."""
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from itertools import zip_longest
+from unicodedata import east_asian_width
 
 from advlab.course.page import Cell, Images, Page, Panel, Table
 
@@ -25,12 +27,18 @@ def format_page(page: Page) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def ascii_only(text: str) -> str:
-    return text.encode("ascii", "backslashreplace").decode()
+def printable(text: str) -> str:
+    """Escape control characters, which users' text could use to rewrite the screen."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _columns(text: str) -> int:
+    """Chinese characters take two columns of a terminal."""
+    return sum(1 + (east_asian_width(character) in ("W", "F")) for character in text)
 
 
 def wrap(text: str) -> str:
-    lines = ascii_only(text).split("\n")
+    lines = map(printable, text.split("\n"))
     return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in lines)
 
 
@@ -46,21 +54,27 @@ def format_cell(value: Cell) -> str:
 
 def format_table(table: Table) -> str:
     """Align the columns: text to the left, numbers to the right. Cells wrap if they must."""
-    rows = [[ascii_only(format_cell(c)) for c in row] for row in [table.columns, *table.rows]]
+    rows = [[printable(format_cell(c)) for c in row] for row in [table.columns, *table.rows]]
     columns = list(zip(*rows, strict=True))
-    widths = [max(1, *map(len, column)) for column in columns]
-    needed = [max(map(len, [*column[0].split(), *column[1:], " "])) for column in columns]
+    widths = [max(1, *map(_columns, column)) for column in columns]
+    needed = [max(map(_columns, [*column[0].split(), *column[1:], " "])) for column in columns]
     while sum(widths) + 2 * len(widths) > WIDTH:  # headings wrap first, then the widest cells
         spare = [width - least for width, least in zip(widths, needed, strict=True)]
         widths[spare.index(max(spare)) if max(spare) > 0 else widths.index(max(widths))] -= 1
     is_text = table.text_columns
     lines = []
     for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        wrapped = [textwrap.wrap(cell, width) for cell, width in zip(row, widths, strict=True)]
+        wrapped = [_fold(cell, width) for cell, width in zip(row, widths, strict=True)]
         for pieces in zip_longest(*wrapped, fillvalue=""):
-            cells = zip(pieces, widths, is_text, strict=True)
+            pads = [w - _columns(c) + len(c) for c, w in zip(pieces, widths, strict=True)]
+            cells = zip(pieces, pads, is_text, strict=True)
             lines.append("".join("  " + (c.ljust(w) if t else c.rjust(w)) for c, w, t in cells))
     return "\n".join([wrap(table.title), *(line.rstrip() for line in lines)])
+
+
+def _fold(cell: str, width: int) -> list[str]:
+    wide = _columns(cell) > max(width, len(cell))
+    return textwrap.wrap(cell, max(1, width // 2) if wide else width)
 
 
 def format_art(panels: Sequence[Panel]) -> str:
@@ -73,7 +87,7 @@ def format_art(panels: Sequence[Panel]) -> str:
     for first in range(0, len(panels), across):
         group = panels[first : first + across]
         frames = [_frame(panel, stretch) for panel in group]
-        captions = [textwrap.wrap(ascii_only(panel.caption), width) for panel in group]
+        captions = [textwrap.wrap(printable(panel.caption), width) for panel in group]
         for pieces in [*zip(*frames, strict=True), *zip_longest(*captions, fillvalue="")]:
             lines.append("".join("  " + piece.ljust(width) for piece in pieces).rstrip())
     return "\n".join(lines)
