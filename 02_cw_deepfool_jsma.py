@@ -23,11 +23,12 @@ from advlab.evaluation import Outcome, Rate, median
 
 script = Script("02", "Carlini-Wagner, DeepFool and greedy L0")
 SMALLEST_L2 = f"{WHITE_BOX}, untargeted, L2 as small as possible"
+BIM = partial(advlab.pgd, random_start=False, early_stop=True)  # here only success matters
 
 
 @script.demo("1", "6.4", "The constant c of Carlini and Wagner")
 def constant_c(page: Page) -> None:
-    constants = 0.01, 0.03, 0.1, 1, 10, 100
+    constants = 0.01, 0.03, 0.1, 1, 100
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=100)
     page.setup(
         SMALLEST_L2,
@@ -69,7 +70,7 @@ def four_estimates(page: Page) -> None:
     bisect = partial(advlab.smallest_eps, eps=2.0, rounds=8)
     attacks = {
         "cw": advlab.cw_l2,
-        "pgd": partial(bisect, method=partial(advlab.pgd, norm="l2", random_start=False)),
+        "pgd": partial(bisect, method=partial(BIM, norm="l2")),
         "deepfool": advlab.deepfool,
         "fgm": partial(bisect, method=partial(advlab.fgsm, norm="l2")),
     }
@@ -95,7 +96,7 @@ def four_estimates(page: Page) -> None:
 
 @script.demo("3", "6.5", "The objective f")
 def objectives(page: Page) -> None:
-    constants = 0.01, 0.1, 1, 10, 100
+    constants = 0.1, 1, 10, 100
     names = {"f6": "logit margin", "probability": "p_y", "log_probability": "log p_y"}
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=60)
     page.setup(SMALLEST_L2, "first 60 test images, all counted; C&W, fixed c, 200 Adam steps")
@@ -134,8 +135,8 @@ def scaled_logits(page: Page) -> None:
     attacks = {
         "cw": advlab.cw_l2,
         "fgsm": partial(advlab.fgsm, eps=eps),
-        "pgd_ce": partial(advlab.pgd, eps=eps, random_start=False),
-        "pgd_margin": partial(advlab.pgd, eps=eps, random_start=False, loss="margin"),
+        "pgd_ce": partial(BIM, eps=eps),
+        "pgd_margin": partial(BIM, eps=eps, loss="margin"),
     }
 
     def attack(name: str, victim: str) -> Outcome:
@@ -246,9 +247,8 @@ def compare_with_real_edits(
     rows = becomes[y] != y
     y, style = y[rows], style[rows]
     x, edited = adv_data.render(y, style), adv_data.render(becomes[y], style)
-    bim = partial(advlab.pgd, random_start=False, early_stop=True)
     attacks = {
-        "linf": lambda: advlab.smallest_eps(model, x, y, method=bim, eps=0.25, rounds=8),
+        "linf": lambda: advlab.smallest_eps(model, x, y, method=BIM, eps=0.25, rounds=8),
         "l2": lambda: advlab.cw_l2(model, x, y),
         "l0": lambda: sparse[rows],
     }

@@ -16,7 +16,7 @@ from advlab.classifier import Model
 from advlab.course.page import Curves, Heatmap, Page
 from advlab.course.script import Script
 from advlab.course.showing import extremes
-from advlab.course.threads import parallel
+from advlab.course.threads import in_halves, parallel
 from advlab.evaluation import Rate, median
 
 script = Script("03", "Transfer and black-box attacks")
@@ -141,18 +141,14 @@ def queries(page: Page) -> None:
         f"1 check: 51 queries; at most {budgets[-1]} queries an image",
     )
 
-    def attack(half: int) -> Tensor:
-        """The queries that each image of one half took, or inf."""
-        oracle, x_part, y_part = (
-            advlab.Oracle(model, budgets[-1]),
-            x.chunk(2)[half],
-            y.chunk(2)[half],
-        )
-        x_adv = advlab.nes(oracle, x_part, y_part, eps=eps, seed=2 * page.seed + half)
-        fooled = advlab.evaluate(model, x_part, y_part, x_adv).success
+    def attack(rows: slice) -> Tensor:
+        """The queries that each image took, or inf."""
+        oracle = advlab.Oracle(model, budgets[-1])
+        x_adv = advlab.nes(oracle, x[rows], y[rows], eps=eps, seed=page.seed)
+        fooled = advlab.evaluate(model, x[rows], y[rows], x_adv).success
         return oracle.queries.float().where(fooled, torch.inf)
 
-    needed = torch.cat(list(parallel(attack, [0, 1]).values()))
+    needed = in_halves(attack, len(x))
     success = {budget: Rate.of(needed <= budget) for budget in budgets}
     page.table("NES", ["queries allowed", "success"], success.items())
     spent = needed[needed.isfinite()]

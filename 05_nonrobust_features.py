@@ -3,6 +3,7 @@
 Run `python 05_nonrobust_features.py`, or add `--demo 2` for one demo.
 """
 
+from functools import partial
 from itertools import product
 
 import torch
@@ -15,7 +16,7 @@ import models
 from advlab.course.page import Images, Page, Panel
 from advlab.course.script import Script
 from advlab.course.showing import WHITE_BOX
-from advlab.course.threads import parallel
+from advlab.course.threads import in_halves, parallel
 from advlab.evaluation import Rate
 from advlab.seeds import Random, derive
 
@@ -45,14 +46,9 @@ def trained_in(world: adv_data.World, network: str, cue: str, seed: int) -> nn.M
 
 def pushed(source: nn.Module, x: Tensor, t: Tensor, eps: float, seed: int) -> Tensor:
     """Move each image towards its new label t with targeted PGD-10."""
-
-    def attack(half: int) -> Tensor:
-        x_part, t_part = x.chunk(2)[half], t.chunk(2)[half]
-        # A targeted attack never looks at the label, so any label other than t will do.
-        other = (t_part + 1) % 10
-        return advlab.pgd(source, x_part, other, eps=eps, target=t_part, steps=10, seed=seed)
-
-    return torch.cat(list(parallel(attack, [0, 1]).values()))
+    y = (t + 1) % 10  # a targeted attack never looks at the label, so any but t will do
+    pgd = partial(advlab.pgd, source, eps=eps, steps=10, seed=seed)
+    return in_halves(lambda rows: pgd(x[rows], y[rows], target=t[rows]), len(x))
 
 
 def random_labels(n: int, seed: int) -> Tensor:

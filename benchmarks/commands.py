@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -36,7 +37,7 @@ def unit_seconds() -> float:
     return statistics.median(times)
 
 
-def timed(command: str, folder: str) -> tuple[float, float]:
+def timed(command: str, folder: str) -> tuple[float, str]:
     """Seconds and peak megabytes of `advlab COMMAND`, with its cache in `folder`."""
     environment = os.environ | {"ADVLAB_CACHE": folder, "PYTHONPATH": str(sources.HOME)}
     began = time.perf_counter()
@@ -49,7 +50,8 @@ def timed(command: str, folder: str) -> tuple[float, float]:
         raise RuntimeError(f"advlab {command} failed")
     seconds = time.perf_counter() - began
     progress(f"{command}: {seconds:.1f} s")
-    return seconds, usage.ru_maxrss / 1024
+    inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # a child starts at our size
+    return seconds, f"{usage.ru_maxrss / 1024:.0f}" if usage.ru_maxrss > inherited else "-"
 
 
 def main() -> None:
@@ -69,7 +71,7 @@ def main() -> None:
             warm = [timed(command.format(2), folder) for command in groups[group]]
             for command, (first, peak), (second, _) in zip(groups[group], cold, warm, strict=True):
                 times = [f"{value:.2f}" for value in (first, second, second / unit)]
-                rows.append([f"`advlab {command.format('')}`", *times, round(peak)])
+                rows.append([f"`advlab {command.format('')}`", *times, peak])
             if group == "scripts":
                 total, again = (sum(seconds for seconds, _ in runs) for runs in (cold, warm))
                 first_runs = f"{total:.1f} ({total / unit:.1f} units)"

@@ -195,7 +195,7 @@ def test_the_extra_on_a_users_file(python, tmp_path):
         csv.writer(file, delimiter=";").writerows(rows)
     run = python("-m", "extras.text_attacks", "--data", tmp_path / "mine.csv")
     assert run.returncode == 0, run.stderr
-    assert run.stdout.isascii() and max(map(len, run.stdout.splitlines())) <= 100
+    assert "é" + NAMES[0] in run.stdout and max(map(len, run.stdout.splitlines())) <= 100
     assert run.stdout.count("Notice:") == 5 and "60 training and 20 test texts" in run.stdout
 
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,3 +41,9 @@ def parallel(job: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item,
             return dict(zip(items, pool.map(job, items), strict=True))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def in_halves(job: Callable[[slice], Tensor], n: int) -> Tensor:
+    """job(rows) for the two halves of n rows, side by side, joined again."""
+    halves = slice(0, n // 2), slice(n // 2, n)
+    return torch.cat(list(parallel(lambda i: job(halves[i]), [0, 1]).values()))
