@@ -78,7 +78,7 @@ def dbpedia(args: argparse.Namespace) -> None:
 def mr(args: argparse.Namespace) -> None:
     """Lines are "<0|1> <text>" in Latin-1, sorted by label; a seeded sample is attacked."""
     lines = args.file.read_bytes().decode("latin-1").strip().split("\n")
-    sample = [lines[row] for row in Random(0).permutation(len(lines))[: args.n].tolist()]
+    sample = [lines[row] for row in Random(args.seed).permutation(len(lines))[: args.n].tolist()]
     texts, labels = [line[2:].strip() for line in sample], [int(line[0]) for line in sample]
     model = text.HubClassifier(DISTILBERT)
     model(texts[:4])  # warm up
@@ -90,7 +90,13 @@ def mr(args: argparse.Namespace) -> None:
         if entrant in hot.METHODS:
             pieces.clear()
             results, seconds = timed(
-                text.attack, model, texts, labels, heat=entrant, max_edits=MAX_EDITS
+                text.attack,
+                model,
+                texts,
+                labels,
+                heat=entrant,
+                max_edits=MAX_EDITS,
+                max_queries=args.max_queries,
             )
             for result in [result for result in results if result.was_correct][: args.show]:
                 progress(describe(result, model.class_names))
@@ -155,6 +161,8 @@ def main() -> None:
     topics.set_defaults(run=dbpedia)
     reviews.add_argument("file", type=Path)
     reviews.add_argument("--n", type=int, default=100, help="texts to attack")
+    reviews.add_argument("--seed", type=int, default=1, help="of the sample; 0 was used in tuning")
+    reviews.add_argument("--max-queries", type=int, default=1000, help="of our attack")
     reviews.add_argument("--only", nargs="+", choices=ENTRANTS, default=ENTRANTS[:3])
     reviews.add_argument("--show", type=int, default=0, help="print this many of our results")
     reviews.set_defaults(run=mr)
