@@ -23,6 +23,8 @@ from advlab.evaluation import Outcome, Rate, median
 
 script = Script("02", "Carlini-Wagner, DeepFool and greedy L0")
 SMALLEST_L2 = f"{WHITE_BOX}, untargeted, L2 as small as possible"
+FIXED = "200 Adam steps at rate 0.05"
+SEARCH = "the search for c takes up to 9 rounds of 40 steps"
 BIM = partial(advlab.pgd, random_start=False, early_stop=True)  # here only success matters
 
 
@@ -33,7 +35,7 @@ def constant_c(page: Page) -> None:
     page.setup(
         SMALLEST_L2,
         "first 100 test images, all counted; minimise |x' - x|^2 + c * max(margin, 0) from x; "
-        "200 Adam steps for a fixed c",
+        f"a fixed c gets {FIXED}; {SEARCH}",
     )
 
     def attack(c: float | None) -> Outcome:
@@ -64,7 +66,7 @@ def four_estimates(page: Page) -> None:
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=200)
     page.setup(
         SMALLEST_L2,
-        "first 200 test images, all counted; cw searches c; deepfool overshoots by 2%; pgd (20 "
+        f"first 200 test images, all counted; cw: {SEARCH}; deepfool overshoots by 2%; pgd (20 "
         "steps of 2.5 eps/20 from x) and fgm (1 step) bisect eps in [0, 2] 8 times",
     )
     bisect = partial(advlab.smallest_eps, eps=2.0, rounds=8)
@@ -99,7 +101,7 @@ def objectives(page: Page) -> None:
     constants = 0.1, 1, 10, 100
     names = {"f6": "logit margin", "probability": "p_y", "log_probability": "log p_y"}
     model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=60)
-    page.setup(SMALLEST_L2, "first 60 test images, all counted; C&W, fixed c, 200 Adam steps")
+    page.setup(SMALLEST_L2, f"first 60 test images, all counted; C&W with a fixed c, {FIXED}")
 
     def attack(objective: str, c: float) -> Outcome:
         x_adv = advlab.cw_l2(model, x, y, c=c, steps=200, objective=objective)
@@ -182,7 +184,7 @@ def confidence(page: Page) -> None:
     twin = models.load_surrogate("A2", page.seed)
     page.setup(
         f"{SMALLEST_L2} with margin <= -kappa on A; replayed on A2 (other initial weights)",
-        "first 100 test images, all counted; C&W with c searched per image",
+        f"first 100 test images, all counted; C&W; {SEARCH}",
     )
     rows = {}
     for kappa, x_adv in parallel(lambda k: advlab.cw_l2(model, x, y, kappa=k), kappas).items():

@@ -137,8 +137,9 @@ def queries(page: Page) -> None:
     (model, surrogates), (x, y) = load_all(page.seed), adv_data.test_set(page.seed, first=200)
     page.setup(
         f"score-based black box (probabilities only), untargeted, Linf eps {eps}",
-        "first 200 test images, all counted; an iteration is 25 antithetic pairs, a sign step and "
-        f"1 check: 51 queries; at most {budgets[-1]} queries an image",
+        "first 200 test images, all counted; an iteration is 25 antithetic pairs (sigma 0.01), "
+        "a sign step of eps/10 on the margin and 1 check: 51 queries; "
+        f"at most {budgets[-1]} queries an image",
     )
 
     def attack(rows: slice) -> Tensor:

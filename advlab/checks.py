@@ -94,6 +94,8 @@ def image_shaped(x: Tensor, needed_by: str) -> None:
 
 def mask(value: Any, x: Tensor) -> Tensor:
     """Return a boolean mask of x's shape, from one that covers one input or each input."""
+    if value is None:
+        raise ValueError("mask is None; pass a tensor that is 1 where pixels may change")
     value = torch.as_tensor(value, device=x.device)
     if ((value != 0) & (value != 1)).any():
         raise ValueError("mask holds values other than 0 and 1; threshold it: mask > 0.5")

@@ -55,7 +55,7 @@ class Classifier:
     """A model as attacks see it: any batch of inputs, flattened or not, to (N, classes) logits.
 
     A single output is read as two classes, and probabilities are turned back into logits. The
-    first call decides which applies, so that checking costs no extra pass.
+    first call decides which applies, so that checking a model of logits costs no extra pass.
     """
 
     def __init__(self, model: Model, x: Tensor, **labels: Tensor | None) -> None:
@@ -68,10 +68,12 @@ class Classifier:
         self.may_probe = True  # an oracle cannot afford an uncounted call
 
     def __call__(self, x: Tensor) -> Tensor:
-        # The copy protects x from models that normalise in place.
-        out = self.model(x.reshape(len(x), *self.shape).clone())
+        x = x.reshape(len(x), *self.shape)
+        out = self._forward(x)
         if self.gives_probabilities is None:
-            self._inspect(out, len(x))
+            self._inspect(out, x)
+        elif self.gives_probabilities and not self.may_probe:
+            self.gives_probabilities = _sums_to_one(out)
         if out.ndim == 1 or out.shape[1] == 1:
             out = out.reshape(-1, 1)
             out = torch.cat([1 - out if self.gives_probabilities else 0 * out, out], 1)
@@ -84,7 +86,21 @@ class Classifier:
         """Logits without gradients, for a non-empty batch of any size."""
         return torch.cat([self(x[rows]) for rows in chunks(x)])
 
-    def _inspect(self, out: Tensor, n: int) -> None:
+    def _forward(self, x: Tensor) -> Tensor:
+        try:
+            return self.model(x.clone())  # the copy protects x from in-place normalisation
+        except RuntimeError as error:
+            weights = self.model.parameters() if isinstance(self.model, nn.Module) else iter([x])
+            weight = next(weights, x)
+            if (weight.dtype, weight.device) == (x.dtype, x.device):
+                raise
+            raise ValueError(
+                f"x is {x.dtype} on {x.device} but the model is {weight.dtype} on "
+                f"{weight.device}; convert one of them with .to()"
+            ) from error
+
+    def _inspect(self, out: Tensor, x: Tensor) -> None:
+        n = len(x)
         if not isinstance(out, Tensor) or not out.is_floating_point():
             seen = out.dtype if isinstance(out, Tensor) else type(out).__name__
             raise ValueError(f"model returned {seen}; wrap it so that it returns a float tensor")
@@ -104,7 +120,9 @@ class Classifier:
         if single and low >= 0 and high <= 1:
             self.gives_probabilities = self._ends_in_sigmoid(out)
         else:
-            self.gives_probabilities = low >= 0 and bool(((out.sum(-1) - 1).abs() < 1e-4).all())
+            self.gives_probabilities = not single and low >= 0 and _sums_to_one(out)
+            if self.gives_probabilities and self.may_probe:  # logits can do that by chance
+                self.gives_probabilities = _sums_to_one(self._forward(0.7 * x.detach() + 0.13))
 
     def _ends_in_sigmoid(self, out: Tensor) -> bool:
         """One output in [0, 1] could be a logit or a probability; the graph tells which."""
@@ -119,6 +137,10 @@ class Classifier:
         while node is not None and node.name().startswith(("View", "Squeeze", "Select", "Reshape")):
             node = node.next_functions[0][0]
         return node is not None and node.name().startswith("Sigmoid")
+
+
+def _sums_to_one(out: Tensor) -> bool:
+    return bool((out >= 0).all() and ((out.sum(1) - 1).abs() < 1e-4).all())
 
 
 def input_gradient(values: Tensor, x: Tensor, *, keep_graph: bool = False) -> Tensor:

@@ -179,6 +179,19 @@ def test_a_model_that_works_in_place_or_ends_in_a_sigmoid():
         advlab.nes(advlab.Oracle(probability), x, y, eps=0.1)
 
 
+def test_logits_that_happen_to_sum_to_one_are_still_logits():
+    model, x, y = lin()[0], torch.tensor([[1.0, 0.5]]), torch.tensor([1])
+    assert model(x).tolist() == [[0, 1]]
+    assert (advlab.deepfool(model, x, y) - x).norm() == pytest.approx(0.204, rel=1e-3)
+    assert model(advlab.square(advlab.Oracle(model), x, y, eps=0.15)).argmax() == 0
+
+
+def test_a_dtype_that_the_model_cannot_take_is_named():
+    model, x, y = lin()
+    with pytest.raises(ValueError, match="x is torch.float64 .* model is torch.float32"):
+        advlab.pgd(model, x.double(), y, eps=0.1)
+
+
 def test_a_model_without_gradients_is_refused():
     model, x, y = lin()
     with pytest.raises(ValueError, match="advlab.Oracle"):
@@ -193,3 +206,10 @@ def test_the_judge_counts_every_row_and_gives_failures_infinite_size():
     assert (outcome.success_rate, outcome.accuracy) == (0.5, 0.5)
     assert outcome.size("l2").tolist() == pytest.approx([0.2, torch.inf, torch.inf, 0])
     assert outcome.accuracy.interval == pytest.approx((0.15, 0.85), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["steps", "seed", "mask", "transform", "loss"])
+def test_a_wrong_option_is_named(name):
+    options = {"mask": torch.ones(2), name: 3 if name == "transform" else None}
+    with pytest.raises(ValueError, match=f"{name} is"):
+        advlab.patch_attack(*lin(), **options)

@@ -34,6 +34,7 @@ def attack(body: Body) -> Body:
     signature = inspect.signature(body)
     black_box = "oracle" in signature.parameters
     defaults = body.__kwdefaults__ or {}
+    optional = {"target", *(name for name, value in defaults.items() if value is None)}
 
     @functools.wraps(body)
     def guarded(*args: Any, **options: Any) -> Tensor:
@@ -47,16 +48,16 @@ def attack(body: Body) -> Body:
         with torch.inference_mode(False), torch.enable_grad():
             checks.images(x)
             y = checks.labels(y, x)
-            options = _checked(defaults | options, x, y)
+            options = _checked(defaults | options, optional, x, y)
             with borrowed(model, x, options.get("seed", 0)):
                 return _in_chunks(body, model, x.detach(), y, options)
 
     return cast(Body, guarded)
 
 
-def _checked(options: dict[str, Any], x: Tensor, y: Tensor) -> dict[str, Any]:
+def _checked(options: dict[str, Any], optional: set[str], x: Tensor, y: Tensor) -> dict[str, Any]:
     for name, value in options.items():
-        if value is None and name != "eps":
+        if value is None and name in optional:
             continue
         if name in AMOUNTS:
             checks.amount(value, name, len(x) if name in PER_EXAMPLE else None)
@@ -68,6 +69,8 @@ def _checked(options: dict[str, Any], x: Tensor, y: Tensor) -> dict[str, Any]:
             checks.choice(value, name, LOSSES)
         elif name == "target":
             options[name] = checks.targets(value, x, y)
+        elif name == "transform" and not (value is None or callable(value)):
+            raise ValueError(f"transform is {value!r}; pass a function from a batch to a batch")
         elif name == "mask":
             options[name] = checks.mask(value, x)
         elif name == "start":
