@@ -66,14 +66,15 @@ class Classifier:
         self.labels = labels
         self.gives_probabilities: bool | None = None
         self.may_probe = True  # an oracle cannot afford an uncounted call
+        self.confirms = False  # try a second input before believing in a softmax
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.reshape(len(x), *self.shape)
         out = self._forward(x)
         if self.gives_probabilities is None:
             self._inspect(out, x)
-        elif self.gives_probabilities and not self.may_probe:
-            self.gives_probabilities = _sums_to_one(out)
+        elif self.gives_probabilities and out[:1].numel() > 1:  # logits can sum to 1 by chance
+            self.gives_probabilities = _sums_to_one(out, slack=0.2)
         if out.ndim == 1 or out.shape[1] == 1:
             out = out.reshape(-1, 1)
             out = torch.cat([1 - out if self.gives_probabilities else 0 * out, out], 1)
@@ -121,7 +122,7 @@ class Classifier:
             self.gives_probabilities = self._ends_in_sigmoid(out)
         else:
             self.gives_probabilities = not single and low >= 0 and _sums_to_one(out)
-            if self.gives_probabilities and self.may_probe:  # logits can do that by chance
+            if self.gives_probabilities and self.confirms:
                 self.gives_probabilities = _sums_to_one(self._forward(0.7 * x.detach() + 0.13))
 
     def _ends_in_sigmoid(self, out: Tensor) -> bool:
@@ -139,8 +140,8 @@ class Classifier:
         return node is not None and node.name().startswith("Sigmoid")
 
 
-def _sums_to_one(out: Tensor) -> bool:
-    return bool((out >= 0).all() and ((out.sum(1) - 1).abs() < 1e-4).all())
+def _sums_to_one(out: Tensor, slack: float = 1e-4) -> bool:
+    return not ((out < 0).any() or ((out.sum(1) - 1).abs() > slack).any())
 
 
 def input_gradient(values: Tensor, x: Tensor, *, keep_graph: bool = False) -> Tensor:

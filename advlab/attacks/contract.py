@@ -88,6 +88,7 @@ def _in_chunks(
         model.open(x, y=y, target=options.get("target"))
     else:
         model = Classifier(model, x, y=y, target=options.get("target"))
+        model.confirms = True
     x_adv = torch.empty_like(x)
     for rows in chunks(x):
         own = dict(options)
