@@ -45,8 +45,11 @@ def load(path: Path) -> dict[str, Any]:
         summary = json.loads(path.read_bytes())
         version = int(summary["format_version"])
         figures = {k: math.nan if v is None else float(v) for k, v in summary["figures"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(f"{path} is not a result file of `--json` or `advlab report`") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise ValueError(
+            f"{path} is not a result file of `--json` or `advlab report` ({cause})"
+        ) from None
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}; update advlab to read it")
     return summary | {"figures": figures}
