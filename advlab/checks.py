@@ -31,6 +31,11 @@ def images(x: Any, name: str = "x") -> None:
         raise ValueError(f"{name} is {x.dtype}; pass float32 or float64: {name}.float()")
 
 
+def shaped_like(value: Tensor, x: Tensor, name: str) -> None:
+    if value.shape != x.shape:
+        raise ValueError(f"{name} has shape {tuple(value.shape)}; give it x's, {tuple(x.shape)}")
+
+
 def labels(y: Any, x: Tensor, name: str = "y") -> Tensor:
     """Return one class index for each row of x. Columns and one-hot rows are converted."""
     try:

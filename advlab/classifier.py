@@ -74,7 +74,7 @@ class Classifier:
         if self.gives_probabilities is None:
             self._inspect(out, x)
         elif self.gives_probabilities and out[:1].numel() > 1:  # logits can sum to 1 by chance
-            self.gives_probabilities = _sums_to_one(out, slack=0.2)
+            self.gives_probabilities = sums_to_one(out, slack=0.2)
         if out.ndim == 1 or out.shape[1] == 1:
             out = out.reshape(-1, 1)
             out = torch.cat([1 - out if self.gives_probabilities else 0 * out, out], 1)
@@ -121,9 +121,9 @@ class Classifier:
         if single and low >= 0 and high <= 1:
             self.gives_probabilities = self._ends_in_sigmoid(out)
         else:
-            self.gives_probabilities = not single and low >= 0 and _sums_to_one(out)
+            self.gives_probabilities = not single and low >= 0 and sums_to_one(out)
             if self.gives_probabilities and self.confirms:
-                self.gives_probabilities = _sums_to_one(self._forward(0.7 * x.detach() + 0.13))
+                self.gives_probabilities = sums_to_one(self._forward(0.7 * x.detach() + 0.13))
 
     def _ends_in_sigmoid(self, out: Tensor) -> bool:
         """One output in [0, 1] could be a logit or a probability; the graph tells which."""
@@ -140,7 +140,7 @@ class Classifier:
         return node is not None and node.name().startswith("Sigmoid")
 
 
-def _sums_to_one(out: Tensor, slack: float = 1e-4) -> bool:
+def sums_to_one(out: Tensor, slack: float = 1e-4) -> bool:
     return not ((out < 0).any() or ((out.sum(1) - 1).abs() > slack).any())
 
 

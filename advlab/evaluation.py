@@ -85,8 +85,7 @@ def evaluate(
     """Judge `x_adv` with a fresh forward pass. An input that was already wrong is a success."""
     checks.images(x)
     checks.images(x_adv, "x_adv")
-    if x_adv.shape != x.shape:
-        raise ValueError(f"x_adv has shape {tuple(x_adv.shape)}; give it x's, {tuple(x.shape)}")
+    checks.shaped_like(x_adv, x, "x_adv")
     y = checks.labels(y, x)
     goal = Goal(y, None if target is None else checks.targets(target, x, y))
     classifier = Classifier(model, x, y=y, target=goal.target)

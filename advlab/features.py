@@ -42,8 +42,7 @@ def match_features(
     """
     checks.images(x)
     checks.images(start, "start")
-    if start.shape != x.shape:
-        raise ValueError(f"start has shape {tuple(start.shape)}; give it x's, {tuple(x.shape)}")
+    checks.shaped_like(start, x, "start")
     checks.count(steps, "steps")
     checks.amount(step_size, "step_size")
     rebuilt = torch.empty_like(x)

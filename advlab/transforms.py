@@ -42,4 +42,9 @@ def straight_through_clip(x: Tensor) -> Tensor:
     A plain clip has no gradient outside [0, 1], nor, from torch 2.14, at exactly 0 or 1. That
     would freeze the black background.
     """
-    return x.detach().clamp(0, 1) + (x - x.detach())
+    return straight_through(x.detach().clamp(0, 1), x)
+
+
+def straight_through(value: Tensor, source: Tensor) -> Tensor:
+    """`value`, with the gradient of `source`."""
+    return value.detach() + (source - source.detach()).to(value.dtype)

@@ -17,6 +17,7 @@ from advlab.course.script import Script
 from advlab.course.text_models import train_char_cnn, train_word_cnn
 from advlab.evaluation import Rate
 from advlab.seeds import Random, derive
+from advlab.targets import random_targets
 from advlab.text import checklist, edits, hot, sears
 from advlab.text.reading import read_texts
 from advlab.text.summary import CAVEAT, describe, statistics, success_rate, success_table
@@ -134,7 +135,7 @@ def targeted(page: Page) -> None:
     task = task_of(page)
     texts, y = first(ATTACKED, task.test)
     classes = len(task.names)
-    target = (y + 1 + Random(derive(page.seed, "targets")).integers(classes - 1, len(y))) % classes
+    target = random_targets(y, classes, page.seed)
     page.setup(f"black box with scores, a random target, {CAP}", f"{len(texts)} test texts")
     runs = {}
     for name, model in task.models.items():

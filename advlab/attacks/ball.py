@@ -143,6 +143,5 @@ def project(point: Tensor, x: Tensor, *, eps: float | Tensor, norm: str = "linf"
     """The point nearest to `point` that lies in [0, 1] and within `eps` of `x`, row by row."""
     checks.images(x)
     checks.amount(eps, "eps", len(x))
-    if point.shape != x.shape:
-        raise ValueError(f"point has shape {tuple(point.shape)}; give it x's, {tuple(x.shape)}")
+    checks.shaped_like(point, x, "point")
     return Ball.around(x, eps, norm).nearest(point)

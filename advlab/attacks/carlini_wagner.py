@@ -11,7 +11,7 @@ from advlab.attacks.contract import attack
 from advlab.attacks.cw_problem import Problem
 from advlab.attacks.cw_solver import LARGEST_C, Excess, SquaredLength, search, solve
 from advlab.attacks.goal import Goal
-from advlab.attacks.rivals import movable
+from advlab.attacks.rivals import largest, movable
 from advlab.classifier import Model
 from advlab.seeds import Random
 
@@ -49,10 +49,8 @@ def cw_l2(
     if c is None:
         steps = (40 if target is None else 60) if steps is None else steps  # a target is further
         return _search_l2(problem, start, steps, rounds, lr, restarts, seed)
-    penalty, rate = (
-        SquaredLength(per_row(c, problem.x)),
-        per_row(0.05 if lr is None else lr, problem.x),
-    )
+    penalty = SquaredLength(per_row(c, problem.x))
+    rate = per_row(0.05 if lr is None else lr, problem.x)
 
     def run(rows: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         length = 200 if steps is None else steps
@@ -179,7 +177,7 @@ def _thin_out(problem: Problem, start: Tensor, steps: int, rounds: int) -> Tenso
         delta, g = point - part.x, part.linearise(point)[1]
         changed = size(delta, "l0")[:, None]
         kept = (changed * (1 - share)).ceil().minimum(changed - 1).clamp_min(1)
-        free = _largest((g * delta).abs().where(delta != 0, -1), kept)
+        free = largest((g * delta).abs().where(delta != 0, -1), kept)
         length = size(delta, "l2")[:, None]
         penalty = SquaredLength(2 * _ample_c(length, g * free), c_step=0.3)
         rate = free * length / kept.sqrt()
@@ -191,13 +189,6 @@ def _thin_out(problem: Problem, start: Tensor, steps: int, rounds: int) -> Tenso
         if len(rows) == 0:
             break
     return best
-
-
-def _largest(values: Tensor, counts: Tensor) -> Tensor:
-    """A mask of the counts[i] largest values in each row i."""
-    places = values.topk(int(counts.max())).indices
-    wanted = torch.arange(places.shape[1], device=values.device) < counts
-    return torch.zeros_like(values, dtype=torch.bool).scatter(1, places, wanted)
 
 
 def _reach(gap: Tensor, steepness: Tensor, most: float) -> Tensor:

@@ -75,8 +75,7 @@ def _checked(options: dict[str, Any], optional: set[str], x: Tensor, y: Tensor) 
             options[name] = checks.mask(value, x)
         elif name == "start":
             checks.images(value, name)
-            if value.shape != x.shape:
-                raise ValueError(f"start has shape {tuple(value.shape)}; use {tuple(x.shape)}")
+            checks.shaped_like(value, x, name)
             options[name] = value.to(x)
     return options
 

@@ -45,10 +45,8 @@ def deepfool(
         length = w.norm(dim=2).clamp_min(1e-12)
         order = (f / length).argsort(1)
         k = torch.arange(len(rows), device=x.device), order[:, 0]
-        move, rivals = (
-            (f[k] / length[k] ** 2)[:, None] * w[k],
-            rivals.gather(1, order[:, :FOLLOWED]),
-        )
+        move = (f[k] / length[k] ** 2)[:, None] * w[k]
+        rivals = rivals.gather(1, order[:, :FOLLOWED])
         if step < min(len(CAUTION), steps - 1):
             point = (point + CAUTION[step] * move).clamp(0, 1)
             continue

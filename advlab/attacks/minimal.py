@@ -13,7 +13,7 @@ from advlab.attacks.bisection import smallest_eps
 from advlab.attacks.contract import attack
 from advlab.attacks.goal import Goal, clearance
 from advlab.attacks.gradient import pgd, warn_if_vanished
-from advlab.attacks.rivals import diameter, lead_and_slope, leading_rivals, movable
+from advlab.attacks.rivals import diameter, largest, lead_and_slope, leading_rivals, movable
 from advlab.classifier import Model
 
 SCOUTS = 3  # wrong classes tried before the search settles on one
@@ -124,6 +124,4 @@ def _thin_out(model: Model, best: _Smallest, steps: int) -> None:
         k = k * torch.where(fooled, 0.4 + 0.5 * i / max(steps, 1), 1.15)
         k = k.clamp(1, x.shape[1]).minimum(best.size - 1).clamp_min(1)
         extreme = total.sign().clamp_min_(0)
-        pixels = (total * (extreme - x)).topk(int(k.max())).indices
-        chosen = torch.arange(1, pixels.shape[1] + 1, device=x.device) <= k[:, None]
-        point = x.scatter(1, pixels, extreme.gather(1, pixels).where(chosen, x.gather(1, pixels)))
+        point = extreme.where(largest(total * (extreme - x), k.floor()[:, None]), x)

@@ -1,10 +1,11 @@
-"""What `strongest` and `minimal` share.
+"""What DeepFool, C&W, `strongest` and `minimal` share.
 
-Both attack one wrong class, the rival, at a time: the one that leads on x is often not the nearest.
+They attack one wrong class, the rival, at a time: the one that leads on x is often not the nearest.
 """
 
 import math
 
+import torch
 from torch import Tensor
 
 from advlab.classifier import Model, input_gradient
@@ -34,6 +35,13 @@ def lead_and_slope(
 def movable(point: Tensor, direction: Tensor) -> Tensor:
     """1 for each pixel that can move along `direction`, and 0 where [0, 1] blocks it."""
     return direction.sign().add_(point).clamp_(0, 1).sub_(point).sign_().abs_()
+
+
+def largest(values: Tensor, counts: Tensor) -> Tensor:
+    """A mask of the counts[i] largest values in each row i."""
+    places = values.topk(int(counts.max())).indices
+    wanted = torch.arange(places.shape[1], device=values.device) < counts
+    return torch.zeros_like(values, dtype=torch.bool).scatter(1, places, wanted)
 
 
 def diameter(x: Tensor, norm: str) -> float:

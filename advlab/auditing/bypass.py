@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from advlab.classifier import Model
+from advlab.transforms import straight_through
 
 LAYERS = {"conv1d", "conv2d", "conv3d", "linear"}
 STAIRCASES = {"round", "floor", "ceil", "trunc", "sign"}
@@ -58,11 +59,6 @@ class _Bypass(TorchFunctionMode):
         if name == "softmax":
             self.last_softmax = out, args[0]
         return out
-
-
-def straight_through(value: Tensor, source: Tensor) -> Tensor:
-    """`value`, with the gradient of `source`."""
-    return value.detach() + (source - source.detach()).to(value.dtype)
 
 
 def _tied(out: Tensor, x: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from advlab.attacks.gradient import pgd
 from advlab.attacks.strongest import strongest
-from advlab.auditing.bypass import straight_through
 from advlab.classifier import Model, borrowed
 from advlab.commands import images
 from advlab.console import progress, require
@@ -20,6 +19,7 @@ from advlab.evaluation import evaluate
 from advlab.files import check_writable, write_atomically
 from advlab.loading.networks import Network
 from advlab.loading.photos import open_photo, png_bytes
+from advlab.transforms import straight_through
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 ENDINGS = "-adversarial.png", "-panels.png"

@@ -107,8 +107,8 @@ def _tables(report: Audit) -> list[Table]:
     attacks.append(["worst case", f"{report.robust_accuracy:.1%}", "the best attack on each input"])
     checks = [[check.name, VERDICTS[check.found], check.evidence] for check in report.checks]
     return [
-        Table("Attacks", ["attack", "accuracy", "settings"], [[*row] for row in attacks]),
-        Table("Checks", ["problem", "found", "evidence"], [[*row] for row in checks]),
+        Table("Attacks", ["attack", "accuracy", "settings"], attacks),
+        Table("Checks", ["problem", "found", "evidence"], checks),
     ]
 
 

@@ -179,7 +179,9 @@ def _class_index(
 
 def _show(text: str) -> None:
     """Users' text must not steer the terminal."""
-    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text))
+    from advlab.course.terminal import printable
+
+    print(re.sub(r"[^\t\n]+", lambda match: printable(match[0]), text))
 
 
 def _show_table(title: str, columns: list[str], rows: list[list[Any]]) -> None:

@@ -35,7 +35,6 @@ def train(
     epochs: int,
     lr: float,
     batch: int = 64,
-    weight_decay: float = 0.0,
     loss: Callable[..., Tensor] = cross_entropy,
     **loss_options: Any,
 ) -> nn.Module:
@@ -56,9 +55,9 @@ def train(
             for step, rows in enumerate(batches):
                 value = loss(model, x[rows], y[rows], **loss_options)
                 gradients = torch.autograd.grad(value, parameters, materialize_grads=True)
-                adam.step(list(gradients), lr * _schedule(step / len(batches)), weight_decay)
+                adam.step(list(gradients), lr * _schedule(step / len(batches)))
 
-    recipe = [x, y, seed, epochs, lr, batch, weight_decay, Adam, Random, loss]
+    recipe = [x, y, seed, epochs, lr, batch, Adam, Random, loss]
     recipe += [*loss_options, *loss_options.values()]
     if loss is not cross_entropy:  # it may run an attack
         recipe += sorted(Path(advlab.attacks.__file__).parent.glob("*.py"))

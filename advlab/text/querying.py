@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advlab import checks
 from advlab.attacks.goal import Goal
-from advlab.classifier import Classifier, borrowed
+from advlab.classifier import Classifier, borrowed, sums_to_one
 
 Classify = Callable[[list[str]], Any]  # returns (N, classes): a tensor, an array or nested lists
 Labels = Tensor | Sequence[int]
@@ -82,9 +82,8 @@ class TextClassifier:
                 f"classify returned shape {tuple(out.shape)}; return a column for each class: "
                 "[-z/2, z/2] for a single logit z, or [1 - p, p] for a probability p"
             )
-        sums = out.sum(1, keepdim=True)
         rounding = min(0.005 * out.shape[1], 0.1) + 1e-6  # at most, with two decimals
-        like_probabilities = not ((out < 0).any() or ((sums - 1).abs() > rounding).any())
+        like_probabilities = sums_to_one(out, slack=rounding)
         if self._checked.gives_probabilities and not like_probabilities:
             raise ValueError(
                 "classify first returned rows that sum to 1, like probabilities, and now does not; "
@@ -92,7 +91,7 @@ class TextClassifier:
             )
         is_first = self._checked.gives_probabilities is None
         if is_first and like_probabilities and (out - out.round(decimals=4)).abs().max() < 1e-7:
-            return out / sums  # rounded probabilities would otherwise pass for logits
+            return out / out.sum(1, keepdim=True)  # rounded, they would pass for logits
         return out
 
 
