@@ -107,5 +107,6 @@ def _attack(
         if target is None:
             return strongest(as_saved, x, y, eps=eps, seed=seed)
         return pgd(
-            as_saved, x, y, eps=eps, target=target, loss="margin", steps=100, early_stop=True
-        )
+            as_saved, x, y, eps=eps, target=target, loss="margin", steps=100, early_stop=True,
+            seed=seed,
+        )  # fmt: skip
