@@ -19,10 +19,10 @@ from advlab.cli.run import command_line
 from advlab.core.judge import Rate, median
 from advlab.core.rows import size
 from advlab.core.seeds import derive
+from advlab.demos.captions import PGD, WHITE_BOX, ratio, triptych
 from advlab.demos.page import Curves, Heatmap, Page, Panel
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Count, Digit, Eps, Epsilons, Numbers
-from advlab.demos.showing import PGD, WHITE_BOX, ratio, triptych
 from models import Name
 
 script = Script("01", "FGSM and PGD")

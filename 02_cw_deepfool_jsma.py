@@ -13,14 +13,14 @@ import advlab
 import models
 from adv_data import First
 from advlab.cli.run import command_line
+from advlab.core.adapter import Model
 from advlab.core.goal import flat_gradients_expected
 from advlab.core.judge import Rate, median
-from advlab.core.model import Model
 from advlab.core.rows import size
+from advlab.demos.captions import WHITE_BOX, answer, ratio, triptych
 from advlab.demos.page import Page, Panel
 from advlab.demos.script import Script
 from advlab.demos.settings import Count, Eps, Numbers, Scale
-from advlab.demos.showing import WHITE_BOX, answer, ratio, triptych
 from models import Name
 
 script = Script("02", "Carlini-Wagner, DeepFool and greedy L0")

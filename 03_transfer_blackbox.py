@@ -12,12 +12,12 @@ import advlab
 import models
 from adv_data import First
 from advlab.cli.run import command_line
+from advlab.core.adapter import Model
 from advlab.core.judge import Rate, median
-from advlab.core.model import Model
+from advlab.demos.captions import PGD
 from advlab.demos.page import Heatmap, Page
 from advlab.demos.script import Script
 from advlab.demos.settings import Count, Eps, Epsilons, Scale
-from advlab.demos.showing import PGD
 from models import FULL_NAMES, Name
 
 script = Script("03", "Transfer and black-box attacks")

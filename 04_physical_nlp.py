@@ -19,10 +19,10 @@ from advlab.core.judge import Rate, median
 from advlab.core.rows import size
 from advlab.core.seeds import Random, derive
 from advlab.course import reviews
+from advlab.demos.captions import PGD, WHITE_BOX, answer, triptych
 from advlab.demos.page import Images, Page, Table
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Count, Epsilons, Numbers
-from advlab.demos.showing import PGD, WHITE_BOX, answer, triptych
 from advlab.text import checklist
 from models import Name
 

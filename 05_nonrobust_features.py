@@ -17,10 +17,10 @@ from adv_data import HIDDEN_BLOCK, TEXTURE, World
 from advlab.cli.run import command_line
 from advlab.core.judge import Rate
 from advlab.core.seeds import Random, derive
+from advlab.demos.captions import WHITE_BOX
 from advlab.demos.page import Images, Page, Panel
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Count, Eps, Epsilons
-from advlab.demos.showing import WHITE_BOX
 
 script = Script("05", "Non-robust features")
 NETWORKS = {"cnn": models.cnn, "mlp": models.mlp}

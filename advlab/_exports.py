@@ -15,9 +15,9 @@ from advlab.attacks.score import nes, spsa, zoo
 from advlab.attacks.square import square
 from advlab.attacks.substitute import train_substitute
 from advlab.auditing import audit
+from advlab.core.adapter import normalized
 from advlab.core.goal import VanishedGradientWarning, margin
 from advlab.core.judge import Outcome, evaluate, least_likely
-from advlab.core.model import normalized
 from advlab.core.oracle import Oracle
 from advlab.core.rows import batch_size
 from advlab.demos.show import show

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from advlab.attacks.gradient import pgd, uphill
 from advlab.core import checks
+from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.answers import InputForm
-from advlab.core.model import Model, adapted, input_gradient
-from advlab.core.modes import EvalMode
+from advlab.core.eval_mode import EvalMode
 from advlab.core.rows import chunks
 from advlab.core.seeds import Random, derive
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.adapter import Model
 from advlab.core.answers import require_classes
 from advlab.core.judge import evaluate
-from advlab.core.model import Model
 from advlab.core.seeds import Random, derive
 
 MOST_VALUES = 2**30  # in all the results together

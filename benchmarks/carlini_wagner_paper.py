@@ -10,8 +10,8 @@ from torch import Tensor, nn
 import advlab
 from advlab.attacks.carlini_wagner import BY_NORM
 from advlab.core import checks
+from advlab.core.adapter import Model
 from advlab.core.console import run_and_exit
-from advlab.core.model import Model
 from advlab.course.idx import load_mnist
 from advlab.targets import every_target, random_targets
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import adv_data
 import advlab
 import models
-from advlab.core.model import normalized
+from advlab.core.adapter import normalized
 from advlab.core.seeds import Random
 from advlab.course.idx import load_mnist
 from benchmarks.harness import Task

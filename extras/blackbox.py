@@ -13,12 +13,12 @@ import models
 from adv_data import First
 from advlab.attacks.substitute import train_substitute
 from advlab.cli.run import command_line
+from advlab.core.adapter import Model
 from advlab.core.judge import Rate, median
-from advlab.core.model import Model
+from advlab.demos.captions import answer, ratio
 from advlab.demos.page import Curves, Page
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Count, Eps
-from advlab.demos.showing import answer, ratio
 from extras._dataset import MNIST_OPTION, Dataset
 
 script = Script("blackbox", "Black-box attacks", MNIST_OPTION)

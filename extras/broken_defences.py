@@ -13,13 +13,13 @@ import advlab
 import models
 from adv_data import First
 from advlab.cli.run import command_line
+from advlab.core.adapter import Model
 from advlab.core.goal import flat_gradients_expected
-from advlab.core.model import Model
 from advlab.core.seeds import global_generator
+from advlab.demos.captions import WHITE_BOX
 from advlab.demos.page import Curves, Page
 from advlab.demos.script import Script
 from advlab.demos.settings import Count, Eps
-from advlab.demos.showing import WHITE_BOX
 from advlab.features import adversarial_loss
 
 script = Script("broken_defences", "Defences that only break the attack")

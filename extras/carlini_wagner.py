@@ -10,10 +10,10 @@ from adv_data import First
 from advlab.attacks.carlini_wagner import BY_NORM
 from advlab.attacks.cw_variants import BOXES
 from advlab.cli.run import command_line
+from advlab.demos.captions import WHITE_BOX, answer, ratio
 from advlab.demos.page import Images, Page, Panel
 from advlab.demos.script import Script
 from advlab.demos.settings import Count
-from advlab.demos.showing import WHITE_BOX, answer, ratio
 from advlab.targets import every_target, random_targets
 from extras._dataset import MNIST_OPTION, Dataset
 

@@ -11,14 +11,14 @@ import advlab
 from adv_data import First
 from advlab.attacks.carlini_wagner import BY_NORM
 from advlab.cli.run import command_line
+from advlab.core.adapter import Model
 from advlab.core.goal import flat_gradients_expected
 from advlab.core.judge import Rate, median
-from advlab.core.model import Model
 from advlab.course.distillation import distil
+from advlab.demos.captions import WHITE_BOX, answer, ratio
 from advlab.demos.page import Curves, Page
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Numbers
-from advlab.demos.showing import WHITE_BOX, answer, ratio
 from advlab.targets import random_targets
 from extras._dataset import MNIST_OPTION, Dataset
 

@@ -14,10 +14,10 @@ import advlab
 from advlab.cli.run import command_line
 from advlab.core.judge import Rate
 from advlab.core.seeds import derive
+from advlab.demos.captions import WHITE_BOX, extremes
 from advlab.demos.page import Curves, Page
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Count
-from advlab.demos.showing import WHITE_BOX, extremes
 from advlab.mutation import OPERATORS, Detector, auroc, rate_ratio, roc
 from extras._mutation_study import NORMAL, World, input_groups, load_world
 

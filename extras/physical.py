@@ -17,13 +17,13 @@ from adv_data import First
 from advlab.attacks.camera import mean_blur, random_shift, straight_through_clip
 from advlab.attacks.patch import apply_patch, non_printability, total_variation, universal_patch
 from advlab.cli.run import command_line
+from advlab.core.adapter import Model
 from advlab.core.judge import Rate
-from advlab.core.model import Model
 from advlab.core.seeds import Random, derive
+from advlab.demos.captions import WHITE_BOX, answer
 from advlab.demos.page import Page, Panel
 from advlab.demos.script import Script
 from advlab.demos.settings import Count, Eps
-from advlab.demos.showing import WHITE_BOX, answer
 
 script = Script("physical", "Physical-world attacks")
 TARGET = 8

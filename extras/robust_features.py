@@ -14,10 +14,10 @@ import advlab
 import models
 from advlab.cli.run import command_line
 from advlab.core.seeds import Random, derive
+from advlab.demos.captions import WHITE_BOX
 from advlab.demos.page import Curves, Images, Page, Panel
 from advlab.demos.script import Script
 from advlab.demos.settings import Between, Count, Numbers
-from advlab.demos.showing import WHITE_BOX
 from advlab.features import GaussianModel, adversarial_loss, match_features
 from extras._dataset import MNIST_OPTION, Dataset
 

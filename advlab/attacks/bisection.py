@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from advlab.attacks.gradient import pgd
+from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.model import Model
 from advlab.core.options import Amounts, AtLeastOne
 from advlab.core.rows import Best
 

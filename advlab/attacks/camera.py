@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advlab.core import checks
-from advlab.core.model import straight_through
+from advlab.core.adapter import straight_through
 from advlab.core.seeds import Random
 
 BLUR = (0.0, 0.6)  # weight of the 3 x 3 mean in the blend

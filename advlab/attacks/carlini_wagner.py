@@ -18,9 +18,9 @@ from advlab.attacks.cw_variants import (
 )
 from advlab.attacks.gradient import gradient
 from advlab.attacks.restarts import restarted_for_the_smallest
+from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.model import Model, input_gradient
 from advlab.core.optim import AdamByRow
 from advlab.core.options import Amount, Amounts, AtLeastOne, Start, Target, Whole, one_of
 from advlab.core.rows import Best, Unfinished, largest, per_row, size

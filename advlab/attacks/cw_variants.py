@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advlab.attacks.gradient import gradient
+from advlab.core.adapter import Model
 from advlab.core.goal import Goal
-from advlab.core.model import Model
 from advlab.core.rows import size
 
 

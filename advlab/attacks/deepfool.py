@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal, leading_rivals
-from advlab.core.model import Model, input_gradient
 from advlab.core.options import Amount, Whole, checked_by
 from advlab.core.rows import Unfinished, unit
 

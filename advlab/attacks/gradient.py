@@ -6,9 +6,9 @@ from torch import Tensor
 
 from advlab.attacks.projection import l1_step, project
 from advlab.attacks.restarts import restarted_until_fooled
+from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.model import Model, input_gradient
 from advlab.core.options import Amounts, AtLeastOne, Loss, Norm, Start, Target, Whole
 from advlab.core.rows import Unfinished, per_row, size, unit
 from advlab.core.seeds import Random

@@ -5,9 +5,9 @@ from __future__ import annotations
 from torch import Tensor
 
 from advlab.attacks.gradient import gradient
+from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.model import Model
 from advlab.core.options import Target, Whole
 from advlab.core.rows import Unfinished
 

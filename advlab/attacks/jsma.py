@@ -8,9 +8,9 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.model import Model, input_gradient
 from advlab.core.options import Target, Whole, one_of
 from advlab.core.rows import Unfinished
 

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.goal import Goal
-from advlab.core.model import Model, adapted, input_gradient
 from advlab.core.optim import Adam
 from advlab.core.options import Transform
 from advlab.core.rows import chunks

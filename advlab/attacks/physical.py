@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from advlab.attacks.gradient import first_point, gradient, project_and_clip, uphill
+from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.model import Model
 from advlab.core.options import Amounts, AtLeastOne, Loss, Mask, Norm, Target, Transform, Whole
 from advlab.core.seeds import Random
 

@@ -8,9 +8,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import Body, options_for
 from advlab.core.goal import Goal
-from advlab.core.model import Model, input_gradient
 from advlab.core.rows import Best, size
 from advlab.core.seeds import Random, derive
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from advlab.attacks.gradient import loss_gradient
 from advlab.core import checks
-from advlab.core.model import Model
+from advlab.core.adapter import Model
 from advlab.core.oracle import Oracle
 
 PERIOD = 3  # rounds between reversals of the step

@@ -17,10 +17,10 @@ from advlab.auditing.subject import Subject
 from advlab.auditing.summary import summarised
 from advlab.auditing.trials import Columns, Trials
 from advlab.core import answers, checks
+from advlab.core.adapter import Model, adapted
+from advlab.core.eval_mode import modules_in
 from advlab.core.goal import flat_gradients_expected
 from advlab.core.judge import logits_of
-from advlab.core.model import Model, adapted
-from advlab.core.modes import modules_in
 from advlab.core.rows import batch_size as rows_a_pass
 from advlab.core.seeds import Random, derive, global_generator
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from advlab.core.adapter import Adapter, input_gradient, straight_through
 from advlab.core.answers import as_logits
-from advlab.core.model import Adapter, input_gradient, straight_through
 
 LAYERS = {"conv1d", "conv2d", "conv3d", "linear"}
 STAIRS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn"}

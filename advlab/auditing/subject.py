@@ -7,8 +7,8 @@ from torch import Tensor
 
 from advlab.attacks.gradient import loss_gradient
 from advlab.auditing.bypass import around, bypassed
+from advlab.core.adapter import Adapter
 from advlab.core.judge import logits_of
-from advlab.core.model import Adapter
 from advlab.core.rows import for_each_chunk
 from advlab.core.seeds import global_generator
 from advlab.search.smoothing import SmoothRelus

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from advlab.auditing.checklist import doubt, run_checklist
+from advlab.auditing.masking import doubt, run_checklist
 from advlab.auditing.report import Audit, Example, Record
 from advlab.auditing.subject import Subject
 from advlab.auditing.trials import SETTINGS, SWEEP, Columns

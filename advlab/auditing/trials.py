@@ -14,8 +14,8 @@ from advlab.attacks.decision import hop_skip_jump
 from advlab.attacks.gradient import fgsm, loss_gradient, pgd, project_and_clip
 from advlab.attacks.square import square
 from advlab.auditing.subject import VIEWS, Subject
+from advlab.core.adapter import Adapter, Model
 from advlab.core.goal import leading_rivals
-from advlab.core.model import Adapter, Model
 from advlab.core.oracle import Oracle
 from advlab.core.rows import size
 from advlab.search.minimal import minimal

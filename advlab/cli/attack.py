@@ -16,9 +16,9 @@ from advlab.cli import images
 from advlab.cli.loading.networks import Network
 from advlab.cli.loading.photos import fit, open_photo, png_bytes
 from advlab.core import checks, files
+from advlab.core.adapter import Model, adapted
 from advlab.core.console import progress, require
 from advlab.core.judge import evaluate
-from advlab.core.model import Model, adapted
 from advlab.demos.page import Images, Panel
 from advlab.demos.terminal import wrap
 from advlab.search.strongest import strongest

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from advlab.core import checks
-from advlab.core.model import adapted
+from advlab.core.adapter import adapted
 from advlab.core.options import OptionRule
 from advlab.core.oracle import Oracle
 from advlab.core.rows import for_each_chunk, rows_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.adapter import Model, adapted
 from advlab.core.goal import Goal
-from advlab.core.model import Model, adapted
 from advlab.core.rows import SIZES, chunks, size
 
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from advlab.core import answers, checks
+from advlab.core.adapter import Adapter
 from advlab.core.answers import InputForm, Model, Rounding
-from advlab.core.model import Adapter
-from advlab.core.modes import EvalMode, modules_in
+from advlab.core.eval_mode import EvalMode, modules_in
 from advlab.core.rows import chunks
 from advlab.core.seeds import derive, global_generator
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.adapter import Model
 from advlab.core.console import in_notebook
 from advlab.core.judge import logits_of
-from advlab.core.model import Model
 from advlab.demos.page import Images, Panel
 from advlab.demos.terminal import format_art
 

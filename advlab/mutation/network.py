@@ -10,8 +10,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from advlab.core.model import Adapter, adapted
-from advlab.core.modes import switch_to_eval
+from advlab.core.adapter import Adapter, adapted
+from advlab.core.eval_mode import switch_to_eval
 from advlab.core.rows import chunks
 from advlab.core.seeds import Random
 from advlab.mutation.operators import OPERATORS, Neurons

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 
 from advlab.attacks.camera import straight_through_clip
 from advlab.course.sources import load
+from advlab.demos.captions import extremes, ratio
 from advlab.demos.page import Heatmap, Images, Page, Table
-from advlab.demos.showing import extremes, ratio
 
 Readings = Mapping[str, Any]
 SOURCES = {"A2": "a2", "independent data": "independent", "other CNN": "other", "MLP": "mlp"}

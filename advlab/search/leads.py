@@ -7,8 +7,8 @@ import math
 
 from torch import Tensor
 
+from advlab.core.adapter import Model, input_gradient
 from advlab.core.goal import Goal
-from advlab.core.model import Model, input_gradient
 
 
 def lead_and_slope(

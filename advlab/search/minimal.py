@@ -12,9 +12,9 @@ from torch import Tensor
 
 from advlab.attacks.bisection import bisect_budget
 from advlab.attacks.gradient import pgd, project_and_clip, uphill
+from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal, leading_rivals
-from advlab.core.model import Model
 from advlab.core.options import Amounts, Target, Whole, one_of
 from advlab.core.rows import Best, size
 from advlab.search.leads import diameter, lead_and_slope, movable

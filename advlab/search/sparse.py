@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from advlab.core.adapter import Model
 from advlab.core.goal import Goal
-from advlab.core.model import Model
 from advlab.core.rows import Best, Unfinished, largest, size
 from advlab.core.seeds import Random
 from advlab.search.leads import lead_and_slope

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from advlab.attacks.gradient import project_and_clip, uphill
 from advlab.attacks.square import square
+from advlab.core.adapter import Model
 from advlab.core.contract import attack, splits_its_own_passes
 from advlab.core.goal import Goal
-from advlab.core.model import Model
 from advlab.core.options import Amounts, LinfOrL2, Whole
 from advlab.core.oracle import Oracle
 from advlab.core.rows import Best, Unfinished, chunks

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.adapter import input_gradient
+from advlab.core.eval_mode import EvalMode
 from advlab.core.judge import Rate
-from advlab.core.model import input_gradient
-from advlab.core.modes import EvalMode
 from advlab.text.lexicon import STOP_WORDS
 from advlab.text.querying import BATCH, Classify, Labels, TextClassifier, checked_texts
 from advlab.text.spans import Word, blank, plain, words

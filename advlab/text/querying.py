@@ -9,8 +9,8 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.answers import require_classes, scores_in
+from advlab.core.eval_mode import EvalMode
 from advlab.core.goal import Goal
-from advlab.core.modes import EvalMode
 from advlab.text.hub import HubClassifier
 
 # A function from a list of texts to (N, classes) as a tensor, an array or nested lists;

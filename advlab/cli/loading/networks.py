@@ -17,9 +17,9 @@ from torch import Tensor, nn
 
 from advlab.cli.loading.photos import fit
 from advlab.core import pretrained
+from advlab.core.adapter import Model, adapted, normalized
 from advlab.core.console import first_line, require
 from advlab.core.judge import logits_of
-from advlab.core.model import Model, adapted, normalized
 
 MOST_PIXELS = 2**21  # of a photo that is used at its own size; 1920 x 1080 fits
 PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]

@@ -1,4 +1,4 @@
-"""The homework: a starter file, a checker and a playground. See docs/instructors.md.
+"""The homework: a starter file, a checker, and a way to try a solution. See docs/instructors.md.
 
 Students keep their files. So the tasks' signatures and `try_out` never change, and a later release
 must go on checking every earlier VERSION.
@@ -20,6 +20,6 @@ TASKS_OF_VERSION_1 = TASKS[:12]
 def try_out(functions: Mapping[str, Any]) -> None:
     """The last line of homework.py: run the tasks named on the command line on Model A."""
     from advlab.core.console import run_and_exit
-    from advlab.course.homework.playground import main
+    from advlab.course.homework.trying import main
 
     run_and_exit(lambda: main(functions))

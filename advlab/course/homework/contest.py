@@ -15,7 +15,7 @@ from torch import Tensor, nn
 import advlab
 from advlab.core.seeds import derive
 from advlab.course import sources
-from advlab.course.homework.judge import Solution, Trial
+from advlab.course.homework.marking import Solution, Trial
 
 PUBLIC = 0  # the seed when there is no secret
 IMAGES, TRAINING_IMAGES, EPOCHS, EPS = 300, 6000, 4, 0.06

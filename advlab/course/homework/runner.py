@@ -13,7 +13,7 @@ import torch
 from advlab.core.seeds import Random, derive
 from advlab.course.homework import black_box, source, white_box
 from advlab.course.homework.contest import PUBLIC, Contest
-from advlab.course.homework.judge import Mistake, Solution, Unwritten
+from advlab.course.homework.marking import Mistake, Solution, Unwritten
 from advlab.course.homework.student import Student, unusable
 from advlab.demos.terminal import printable
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from advlab.course.homework import TASKS, processes, source
-from advlab.course.homework.judge import PATIENCE, Crash, Late, Mistake, Reply, Toy, Unwritten
+from advlab.course.homework.marking import PATIENCE, Crash, Late, Mistake, Reply, Toy, Unwritten
 
 STARTUP_SECONDS = 120  # for importing torch from a cold disk, and again for the file's statements
 GRACE_SECONDS = 3  # for the worker to say itself where it ran out of time

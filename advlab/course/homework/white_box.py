@@ -13,7 +13,7 @@ from torch import Tensor
 import advlab
 from advlab.core.rows import per_row, size
 from advlab.core.seeds import Random
-from advlab.course.homework.judge import (
+from advlab.course.homework.marking import (
     Mistake,
     Solution,
     Toy,

@@ -27,7 +27,7 @@ import torch
 from torch import Tensor
 
 from advlab.course.homework import TASKS, source
-from advlab.course.homework.judge import PATIENCE, Crash, Late, Mistake, Toy, Unwritten, in_order
+from advlab.course.homework.marking import PATIENCE, Crash, Late, Mistake, Toy, Unwritten, in_order
 
 LIBRARIES = (
     "advlab.attacks.", "advlab.core.", "advlab.search.",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from advlab.core.model import Model
+from advlab.core.adapter import Model
 from advlab.demos.page import Panel
 
 WHITE_BOX = "white box (the attacker has the model's gradients)"

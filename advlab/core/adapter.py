@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from advlab.core import answers
 from advlab.core.answers import InputForm, Model, Rounding
-from advlab.core.modes import EvalMode, referred_to
+from advlab.core.eval_mode import EvalMode, referred_to
 from advlab.core.rows import chunks, per_row
 from advlab.core.seeds import global_generator
 from advlab.core.traits import Traits, examine, moved_inside

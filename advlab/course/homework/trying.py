@@ -15,7 +15,7 @@ from advlab.core.rows import size
 from advlab.core.seeds import Random
 from advlab.course import sources
 from advlab.course.homework import TASKS, contest
-from advlab.course.homework.judge import in_order
+from advlab.course.homework.marking import in_order
 
 IMAGES, EPS = 100, 0.08
 RADII = {"linf": 0.1, "l2": 1.5, "l1": 6.0}
