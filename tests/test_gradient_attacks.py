@@ -207,6 +207,6 @@ def test_the_judge_counts_every_row_and_gives_failures_infinite_size():
 
 @pytest.mark.parametrize("name", ["steps", "seed", "mask", "transform", "loss"])
 def test_a_wrong_option_is_named(name):
-    options = {"mask": torch.ones(2), name: 3 if name == "transform" else None}
+    options = {"mask": torch.ones(2), name: {"transform": 3, "seed": -1}.get(name)}
     with pytest.raises(ValueError, match=f"{name} is"):
         advlab.patch_attack(*lin(), **options)

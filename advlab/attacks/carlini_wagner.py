@@ -22,7 +22,7 @@ from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.optim import AdamByRow
-from advlab.core.options import Amount, Amounts, AtLeastOne, Start, Target, Whole, one_of
+from advlab.core.options import Amount, Amounts, AtLeastOne, Seed, Start, Target, Whole, one_of
 from advlab.core.rows import Best, Unfinished, largest, per_row, size
 
 Objective = Annotated[str, one_of(*OBJECTIVES)]
@@ -97,7 +97,7 @@ def cw_l2(
     box: Box = "tanh",
     restarts: AtLeastOne = 1,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """The Carlini-Wagner L2 attack. Lecture §6.2 to §6.4; Carlini and Wagner 2017.
 
@@ -138,7 +138,7 @@ def cw_l0(
     box: Box = "projected",
     restarts: AtLeastOne = 1,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """The Carlini-Wagner L0 attack. Lecture §6.8; Carlini and Wagner 2017.
 
@@ -187,7 +187,7 @@ def cw_linf(
     box: Box = "projected",
     restarts: AtLeastOne = 1,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """The Carlini-Wagner Linf attack. Lecture §6.8; Carlini and Wagner 2017.
 

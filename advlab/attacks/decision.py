@@ -19,7 +19,7 @@ from advlab.attacks.tiles import Tile, tiled_noise
 from advlab.attacks.walk import Walk
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import LinfOrL2, Start, Target, Whole
+from advlab.core.options import LinfOrL2, Seed, Start, Target
 from advlab.core.oracle import Oracle, probe_groups
 from advlab.core.rows import unit
 from advlab.core.seeds import Random
@@ -38,7 +38,7 @@ def boundary(
     target: Target | None = None,
     tile: Tile | None = None,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """A variant of the Boundary attack (§9.4; Brendel, Rauber and Bethge 2018), tuned to need
     fewer queries. docs/methods.md lists what differs from the paper. It is a random walk under L2:
@@ -73,7 +73,7 @@ def hop_skip_jump(
     target: Target | None = None,
     tile: Tile | None = None,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """A variant of HopSkipJump (§9.4; Chen, Jordan and Wainwright 2020), tuned to need fewer
     queries. docs/methods.md lists what differs from the paper.

@@ -9,7 +9,7 @@ from advlab.attacks.restarts import restarted_until_fooled
 from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import Amounts, AtLeastOne, Loss, Norm, Start, Target, Whole
+from advlab.core.options import Amounts, AtLeastOne, Loss, Norm, Seed, Start, Target, Whole
 from advlab.core.rows import Unfinished, per_row, size, unit
 from advlab.core.seeds import Random
 
@@ -79,7 +79,7 @@ def pgd(
     restarts: AtLeastOne = 1,
     early_stop: bool = False,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """Projected gradient descent. Lecture §5.1; Madry et al. 2018. BIM is `random_start=False`.
 
@@ -118,6 +118,6 @@ def loss_gradient(
 
 
 @attack
-def random_signs(model: Model, x: Tensor, y: Tensor, *, eps: Amounts, seed: Whole = 0) -> Tensor:
+def random_signs(model: Model, x: Tensor, y: Tensor, *, eps: Amounts, seed: Seed = 0) -> Tensor:
     """The baseline that ignores the model: every pixel moves by +eps or -eps at random (§1.1)."""
     return uphill(x, Random(seed, x).signs(*x.shape), eps, "linf").clamp(0, 1)

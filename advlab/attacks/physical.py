@@ -9,7 +9,17 @@ from advlab.attacks.gradient import first_point, gradient, project_and_clip, uph
 from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import Amounts, AtLeastOne, Loss, Mask, Norm, Target, Transform, Whole
+from advlab.core.options import (
+    Amounts,
+    AtLeastOne,
+    Loss,
+    Mask,
+    Norm,
+    Seed,
+    Target,
+    Transform,
+    Whole,
+)
 from advlab.core.seeds import Random
 
 
@@ -42,7 +52,7 @@ def eot_pgd(
     steps: Whole = 20,
     step_size: Amounts | None = None,
     random_start: bool = True,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """PGD with Expectation over Transformation. Lecture §10.3; Athalye et al. 2018.
 
@@ -71,7 +81,7 @@ def patch_attack(
     views: AtLeastOne = 1,
     steps: Whole = 40,
     step_size: Amounts = 0.1,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """A sticker for each image. Lecture §10.5; Sharif et al. 2016.
 

@@ -15,7 +15,16 @@ from advlab.attacks.gradient import first_point, project_and_clip, uphill
 from advlab.attacks.tiles import Tile, axes, tiled_noise
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import Amounts, AtLeastOne, Loss, Positive, Share, Start, Target, Whole
+from advlab.core.options import (
+    Amounts,
+    AtLeastOne,
+    Loss,
+    Positive,
+    Seed,
+    Share,
+    Start,
+    Target,
+)
 from advlab.core.oracle import Oracle, probe_groups
 from advlab.core.rows import Unfinished
 from advlab.core.seeds import Random
@@ -74,7 +83,7 @@ def nes(
     momentum: Share = 0.0,
     tile: Tile | None = None,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """Natural evolution strategies. Lecture §9.3; Ilyas, Engstrom, Athalye and Lin 2018.
 
@@ -100,7 +109,7 @@ def spsa(
     momentum: Share = 0.0,
     tile: Tile | None = None,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """Simultaneous perturbation stochastic approximation. Lecture §9.3; Uesato et al. 2018.
 
@@ -125,7 +134,7 @@ def zoo(
     step_size: Amounts | None = None,
     tile: Tile | None = None,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """Zeroth-order optimisation, `pairs` pixels at a time. Lecture §9.3; Chen et al. 2017.
 

@@ -13,7 +13,7 @@ from advlab.attacks.gradient import project_and_clip
 from advlab.attacks.tiles import grid
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import Amounts, LinfOrL2, Start, Target, Whole
+from advlab.core.options import Amounts, LinfOrL2, Seed, Start, Target
 from advlab.core.oracle import Oracle, selected
 from advlab.core.rows import Best
 from advlab.core.seeds import Random
@@ -32,7 +32,7 @@ def square(
     norm: LinfOrL2 = "linf",
     target: Target | None = None,
     start: Start | None = None,
-    seed: Whole = 0,
+    seed: Seed = 0,
 ) -> Tensor:
     """A variant of Square Attack (Andriushchenko, Croce, Flammarion and Hein 2020), tuned to need
     fewer queries. docs/methods.md lists what differs from the paper.

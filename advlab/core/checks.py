@@ -36,6 +36,24 @@ def images(x: Any, name: str = "x") -> Tensor:
     return x
 
 
+def attacked_images(x_adv: Any, x: Tensor) -> Tensor:
+    """Like `images`, for what an attack made of x. The error names the image that is at fault."""
+    if isinstance(x_adv, np.ndarray):
+        x_adv = torch.from_numpy(x_adv.copy())
+    if isinstance(x_adv, Tensor):
+        shaped_like(x_adv, x, "x_adv")
+    if isinstance(x_adv, Tensor) and x_adv.is_floating_point():
+        pixels = x_adv.detach().flatten(1)
+        outside = torch.maximum(-pixels.amin(1), pixels.amax(1) - 1)
+        if (outside > ROUNDING).any():
+            worst = int(outside.nan_to_num(0).argmax())
+            raise ValueError(
+                f"x_adv must lie in [0, 1], but image #{worst} leaves that range by "
+                f"{outside[worst]:.4g}; end the attack with x_adv.clamp(0, 1)"
+            )
+    return images(x_adv, "x_adv")
+
+
 def shaped_like(value: Tensor, x: Tensor, name: str) -> None:
     if value.shape != x.shape:
         raise ValueError(f"{name} has shape {tuple(value.shape)}; give it x's, {tuple(x.shape)}")
@@ -116,6 +134,11 @@ def function(value: Any, name: str) -> None:
 def count(value: Any, name: str, least: int = 0) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} is {value!r}; pass a whole number, {least} or more")
+
+
+def seed(value: Any, name: str) -> None:
+    if value is not None:
+        count(value, name)
 
 
 def choice(value: Any, name: str, allowed: Collection[str]) -> None:

@@ -22,7 +22,7 @@ from advlab.core.adapter import adapted
 from advlab.core.options import OptionRule
 from advlab.core.oracle import Oracle
 from advlab.core.rows import for_each_chunk, rows_of
-from advlab.core.seeds import derive, global_generator
+from advlab.core.seeds import derive, global_generator, seed_for
 
 Body = TypeVar("Body", bound=Callable[..., Tensor])
 
@@ -52,7 +52,10 @@ def attack(body: Body) -> Body:
             y = checks.labels(y, x)
             checked = {k: _checked(v, k, types.get(k), x, y) for k, v in options.items()}
             options = defaults | checked
-            seed, target = options.get("seed", 0), options.get("target")
+            if "seed" in options:
+                options["seed"] = seed_for(x, options["seed"])
+            seed = options.get("seed", 0)
+            target = options.get("target")
             if options.get("transform") is not None:
                 stack.enter_context(global_generator(seed, x.device))
             if black_box:

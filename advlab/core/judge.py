@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.adapter import Model, adapted
 from advlab.core.goal import Goal
 from advlab.core.rows import SIZES, chunks, size
+
+SLACK = 1e-5  # the share by which rounding alone may take a perturbation past its budget
 
 
 class Rate(float):
@@ -40,7 +43,7 @@ def wilson_interval(share: float, n: int) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a model makes of an attacked batch. Every rate is over all N inputs."""
+    """What a model makes of an attacked batch. A rate is over all N inputs, but for `flip_rate`."""
 
     x: Tensor
     x_adv: Tensor
@@ -48,6 +51,7 @@ class Outcome:
     prediction: Tensor  # (N,)
     correct: Tensor  # (N,): still the true label
     success: Tensor  # (N,): any wrong label or, for a targeted attack, the target
+    was_correct: Tensor  # (N,): the true label on the clean input
 
     def __repr__(self) -> str:
         fooled = f"{int(self.success.sum())} of {len(self.x)} fooled, accuracy {self.accuracy:.3f}"
@@ -61,6 +65,11 @@ class Outcome:
     @property
     def success_rate(self) -> Rate:
         return Rate.of(self.success)
+
+    @property
+    def flip_rate(self) -> Rate:
+        """The success rate over the inputs that the model got right before the attack."""
+        return Rate.of(self.success[self.was_correct])
 
     def size(self, norm: str = "l2") -> Tensor:
         """Each perturbation's norm ("linf", "l2", "l1" or "l0"); inf where the attack failed."""
@@ -84,16 +93,59 @@ def median(values: Tensor) -> float:
 
 
 def evaluate(
-    model: Model, x: Tensor, y: Tensor, x_adv: Tensor, target: Tensor | int | None = None
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    x_adv: Tensor,
+    target: Tensor | int | None = None,
+    *,
+    eps: float | Tensor | None = None,
+    norm: str = "linf",
 ) -> Outcome:
-    """Judge `x_adv` with a fresh forward pass. An input that was already wrong is a success."""
-    x, x_adv = checks.images(x), checks.images(x_adv, "x_adv")
-    checks.shaped_like(x_adv, x, "x_adv")
+    """Judge `x_adv` with a fresh forward pass. An input that was already wrong is a success.
+
+    Args:
+        target: The class that counts as a success, or one for each input. By default any wrong
+            class does.
+        eps: The attack's budget, or one for each input. If it is given, an input that moved
+            further raises a ValueError. One that leaves [0, 1] always does.
+        norm: How `eps` is measured: "linf" (the default), "l2", "l1" or "l0".
+    """
+    x = checks.images(x)
+    x_adv = checks.attacked_images(x_adv, x)
+    checks.choice(norm, "norm", SIZES)
+    if eps is not None:
+        require_within_budget(x, x_adv, eps, norm)
     y = checks.labels(y, x)
     goal = Goal(y, None if target is None else checks.targets(target, x, y))
     logits = logits_of(model, x_adv, like=x, y=y, target=goal.target)
     prediction = logits.argmax(1)
-    return Outcome(x, x_adv, logits, prediction, prediction == y, goal.met_by(prediction))
+    correct = prediction == y
+    was_correct = correct if torch.equal(x, x_adv) else logits_of(model, x).argmax(1) == y
+    return Outcome(x, x_adv, logits, prediction, correct, goal.met_by(prediction), was_correct)
+
+
+def require_within_budget(x: Tensor, x_adv: Tensor, eps: float | Tensor, norm: str) -> None:
+    """Name the input that is furthest over its budget, if any is."""
+    eps = torch.as_tensor(eps) if hasattr(eps, "shape") else eps
+    checks.amount(eps, "eps", len(x))
+    if len(x) == 0:
+        return
+    budgets = torch.as_tensor(eps).to(x).expand(len(x))
+    sizes = torch.cat([size(x_adv[rows] - x[rows], norm) for rows in chunks(x)])
+
+    # Adding a perturbation to x rounds each pixel, whatever the attack.
+    rounding = torch.full_like(x[:1], torch.finfo(torch.float32).eps)
+    allowed = budgets * (1 + SLACK) + (0 if norm == "l0" else size(rounding, norm))
+    over = sizes > allowed
+    if over.any():
+        excess = sizes - budgets
+        worst = int(excess.where(over, 0).argmax())
+        raise ValueError(
+            f"image #{worst} breaks the budget by {excess[worst]:.4g}: its {norm} distance from "
+            f"the clean image is {sizes[worst]:.6g}, and eps is {budgets[worst]:.6g} "
+            f"({int(over.sum())} of the {len(x)} images break it)"
+        )
 
 
 def logits_of(

@@ -50,6 +50,8 @@ Amounts = Annotated[float | Tensor, OptionRule(_amounts)]  # one amount, or one 
 Positive = Annotated[float, checked_by(checks.positive)]
 Share = Annotated[float, checked_by(checks.share)]  # from 0 to 1
 Whole = Annotated[int, checked_by(checks.count)]  # 0 or more
+# A caller may pass None, but an attack's body always gets a whole number (`seeds.seed_for`).
+Seed = Annotated[Any, checked_by(checks.seed)]
 AtLeastOne = Annotated[int, checked_by(checks.count, 1)]
 Target = Annotated[Tensor | int, OptionRule(lambda value, _name, x, y: checks.targets(value, x, y))]
 Start = Annotated[Tensor, OptionRule(_start)]  # inputs with the shape of x

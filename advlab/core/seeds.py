@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,16 @@ def derive(seed: int, *purpose: object) -> int:
     """Return a seed for one purpose, unrelated to the seeds of all other purposes."""
     digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
     return int.from_bytes(digest[:7], "big")
+
+
+def seed_for(x: torch.Tensor, seed: int | None) -> int:
+    """The seed of one call: the same for the same batch and `seed`, and another for other data.
+
+    With `seed=None` it is drawn from torch's global generator, so it follows `torch.manual_seed`.
+    """
+    if seed is None:
+        return int(torch.randint(2**56, ()))
+    return derive(seed, zlib.crc32(x.detach().cpu().contiguous().numpy().data))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from advlab.attacks.square import square
 from advlab.core.adapter import Model
 from advlab.core.contract import attack, splits_its_own_passes
 from advlab.core.goal import Goal
-from advlab.core.options import Amounts, LinfOrL2, Whole
+from advlab.core.options import Amounts, LinfOrL2, Seed
 from advlab.core.oracle import Oracle
 from advlab.core.rows import Best, Unfinished, chunks
 from advlab.core.seeds import Random
@@ -39,7 +39,7 @@ FADING = 0.7  # of both, in a round
 @attack
 @splits_its_own_passes
 def strongest(
-    model: Model, x: Tensor, y: Tensor, *, eps: Amounts, norm: LinfOrL2 = "linf", seed: Whole = 0
+    model: Model, x: Tensor, y: Tensor, *, eps: Amounts, norm: LinfOrL2 = "linf", seed: Seed = 0
 ) -> Tensor:
     """A cascade of attacks, each run only on the survivors. Lecture 8.2; Croce and Hein 2020.
 
