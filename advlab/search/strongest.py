@@ -14,7 +14,7 @@ from advlab.core.contract import attack, splits_its_own_passes
 from advlab.core.goal import Goal
 from advlab.core.options import Amounts, LinfOrL2, Seed
 from advlab.core.oracle import Oracle
-from advlab.core.rows import Best, Unfinished, chunks
+from advlab.core.rows import Best, chunks
 from advlab.core.seeds import Random
 from advlab.search.leads import diameter, lead_and_slope, movable
 from advlab.search.smoothing import SmoothRelus
@@ -133,11 +133,11 @@ class _Search:
         last = torch.full_like(self.best.scores, math.nan)
         for part in chunks(self.x[:1].expand(len(survivors), *self.x.shape[1:])):
             rows = survivors[part]
-            x, eps, batch, excess = self.x[rows], self.eps[rows], Unfinished(rows), 0.0
+            x, eps, excess = self.x[rows], self.eps[rows], 0.0
             point = self.best.points[rows] if rival is None else x
             point = self._corner(x, eps) if restart else point
             velocity = (point - x) * (1e-20 if outside else 0)  # outwards, where there is no slope
-            for i in batch.steps(steps):
+            for i in range(steps):
                 towards = None if rival is None else rival[rows]
                 with SmoothRelus(width * (1 - i / steps)):
                     _, g, logits = lead_and_slope(self.model, point, self.goal[rows], towards)
@@ -151,9 +151,13 @@ class _Search:
                 alpha = radius * (stride * (1 + math.cos(math.pi * i / steps)) / 2)
                 point = uphill(point, g, alpha, self.norm).clamp_(0, 1)
                 point = project_and_clip(point, x, radius, self.norm)
-                point, velocity, x, eps, rows = batch.drop(
-                    ~self.alive[rows], point, velocity, x, eps, rows
-                )
+                alive = self.alive[rows]
+                if not alive.all():
+                    point, velocity, x, eps, rows = (
+                        value[alive] for value in (point, velocity, x, eps, rows)
+                    )
+                if len(rows) == 0:
+                    break
             if len(rows):
                 last[rows] = self._offer(rows, point, self._logits(point))
         return last
