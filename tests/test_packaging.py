@@ -1,11 +1,60 @@
 import ast
+import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 
+import pytest
 from conftest import ROOT
 
 
+@pytest.fixture
+def project(tmp_path):
+    """A copy of the project with an answer in instructor/, which a student's copy lacks."""
+    copy = tmp_path / "project"
+    for folder in "advlab", "extras", "docs", "instructor":
+        if (ROOT / folder).is_dir():
+            shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("*.pyc"))
+    for path in ROOT.iterdir():
+        if path.is_file() and path.name != ".git":
+            shutil.copy(path, copy)
+    (copy / "instructor").mkdir(exist_ok=True)
+    (copy / "instructor" / "answer.py").write_text("ANSWER = 42\n")
+    return copy
+
+
+def assert_no_answers_among(names):
+    assert any(name.endswith("01_fgsm_pgd.py") for name in names)
+    assert [name for name in names if "instructor" in name.split("/")] == []
+
+
+@pytest.mark.slow
+def test_the_wheel_and_the_source_package_hold_no_answers(python, project, tmp_path):
+    built = python("-m", "hatchling", "build", "-d", tmp_path, cwd=project)
+    assert built.returncode == 0, built.stderr
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert_no_answers_among(wheel.namelist())
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as source:
+        assert_no_answers_among(source.getnames())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_git_archive_holds_no_answers(project, tmp_path):
+    def git(*arguments):
+        done = subprocess.run(["git", *arguments], cwd=project, check=True, capture_output=True)
+        return done.stdout.decode().strip()
+
+    git("init")
+    git("add", ".")
+    assert "instructor/answer.py" in git("ls-files")
+    git("archive", "-o", tmp_path / "course.zip", git("write-tree"))
+    with zipfile.ZipFile(tmp_path / "course.zip") as archive:
+        assert_no_answers_among(archive.namelist())
+
+
+@pytest.mark.slow
 def test_the_wheel_holds_one_top_level_name_and_runs_a_script(python, tmp_path):
     built = python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     assert built.returncode == 0, built.stderr
@@ -22,11 +71,13 @@ def test_the_wheel_holds_one_top_level_name_and_runs_a_script(python, tmp_path):
     assert installed.stdout == python("01_fgsm_pgd.py", "--demo", 1).stdout
 
 
+@pytest.mark.slow
 def test_help_does_not_import_torch(python):
     result = python("-X", "importtime", "-m", "advlab", "--help")
     assert "homework" in result.stdout and "torch" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_a_script_quietly():
     command = [sys.executable, "01_fgsm_pgd.py", "--demo", "1", "2"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
