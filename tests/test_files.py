@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -36,7 +38,6 @@ def test_a_rerun_replaces_and_removes_only_our_unchanged_files(tmp_path):
     assert contents(tmp_path) == {"a": "2", "b": "edited", "mine": "mine"}
     for path, kind, cause in [
         (b, NOTES, "has changed since"),
-        (b, files.Kind(NOTES.name, lambda path: True), "has changed since"),
         (mine, NOTES, "not from an earlier set of notes"),
         (a, files.Kind("gradebook"), "not from an earlier gradebook"),
         (a, None, "exists"),
@@ -67,8 +68,7 @@ def test_a_fault_at_any_step_changes_nothing_and_blocks_no_retry(
     tmp_path, monkeypatch, fault, method, step
 ):
     before = {"a": "old", "sub/c": "old", "stale": "old"}
-    put(tmp_path, before)
-    unrecorded = files.Kind("set of notes", lambda path: True)
+    files.write({tmp_path / name: text for name, text in before.items()}, NOTES)
     new = {tmp_path / name: "new" for name in ("a", "b", "sub/c")}
     original, calls = getattr(Path, method), iter(range(99))
 
@@ -79,9 +79,9 @@ def test_a_fault_at_any_step_changes_nothing_and_blocks_no_retry(
 
     monkeypatch.setattr(Path, method, faulty)
     with pytest.raises((ValueError, KeyboardInterrupt)):
-        files.write(new, unrecorded, remove=[tmp_path / "stale"])
+        files.write(new, NOTES, remove=[tmp_path / "stale"])
     assert contents(tmp_path) == before
-    files.write(new, unrecorded, remove=[tmp_path / "stale"])
+    files.write(new, NOTES, remove=[tmp_path / "stale"])
     assert contents(tmp_path) == dict.fromkeys(["a", "b", "sub/c"], "new")
 
 
@@ -103,26 +103,76 @@ def test_a_link_and_a_private_mode_survive_a_rerun(tmp_path):
     assert link.is_symlink() and real.read_text() == "2" and real.stat().st_mode & 0o77 == 0
 
 
-def test_a_report_replaces_one_from_release_0_1_but_nothing_of_the_users(tmp_path):
-    mine = {"tables/moved.xlsx": "mine", "plots/mine.png": "mine"}
-    old = {"index.html": "old", "tables/moved.md": "old", "report.json": REPORT}
-    put(tmp_path, mine | old)
-    new = {"index.html": b"new", "report.json": REPORT.encode()}
-    writing.check_folder(tmp_path)
-    writing.publish(tmp_path, new)
-    put(tmp_path, {"tables/moved.csv": "mine"})
-    writing.publish(tmp_path, new)
-    mine["tables/moved.csv"] = "mine"
-    assert contents(tmp_path) == mine | {"index.html": "new", "report.json": REPORT}
+def test_a_file_that_only_looks_like_ours_is_kept(tmp_path):
+    first, renamed = tmp_path / "first.json", tmp_path / "renamed.json"
+    files.write({first: RESULT}, results.RESULT_FILE)
+    renamed.write_text(RESULT.replace("{}", '{"mine": 1}'))
+    with pytest.raises(ValueError, match="renamed.json is not from an earlier result file"):
+        files.write({renamed: RESULT}, results.RESULT_FILE)
+    assert "mine" in renamed.read_text()
 
 
-@pytest.mark.parametrize("summary, age", [(RESULT, 0), (REPORT, 60)])
-def test_a_page_of_the_users_beside_a_result_file_is_kept(tmp_path, summary, age):
-    put(tmp_path, {"index.html": "mine", "report.json": summary})
-    written = (tmp_path / "report.json").stat().st_mtime - age
-    os.utime(tmp_path / "report.json", (written, written))
-    with pytest.raises(ValueError, match="index.html is not from an earlier report"):
-        writing.check_folder(tmp_path)
+@pytest.mark.parametrize("edited", ["index.html", "tables/figures.md", "tables/4.2-eps-1.tex"])
+@pytest.mark.parametrize("left_behind", [[], [files.RECORD]], ids=["with record", "without"])
+def test_an_edit_in_a_copied_report_is_kept(tmp_path, edited, left_behind):
+    report = {"index.html": b"page", "report.json": REPORT.encode()}
+    report |= {"tables/figures.md": b"table", "tables/4.2-eps-1.tex": b"table"}
+    writing.publish(tmp_path / "first", report)
+    (tmp_path / "first" / edited).write_text("mine")
+    copy = tmp_path / "copy"
+    ignore = shutil.ignore_patterns(*left_behind)
+    shutil.copytree(tmp_path / "first", copy, ignore=ignore, copy_function=shutil.copyfile)
+    before = contents(copy)
+    with pytest.raises(ValueError, match="left as it is"):
+        writing.check_folder(copy)
+    with pytest.raises(ValueError, match="left as it is"):
+        writing.publish(copy, report)
+    assert contents(copy) == before
+
+
+def test_runs_that_end_together_each_keep_their_result(tmp_path, monkeypatch):
+    """All of them have chosen the same names, and checked them, before the first one writes."""
+    runs = 4
+    together, waited = threading.Barrier(runs), set()
+    claim = files._claim
+
+    def claim_together(path):
+        if threading.get_ident() not in waited:
+            waited.add(threading.get_ident())
+            together.wait(60)
+        return claim(path)
+
+    def finish(run):
+        return files.write_numbered(tmp_path, "audit", {".json": run, ".html": run})
+
+    monkeypatch.setattr(files, "_claim", claim_together)
+    with ThreadPoolExecutor(runs) as pool:
+        written = dict(zip("abcd", pool.map(finish, "abcd"), strict=True))
+    assert len(contents(tmp_path)) == 2 * runs
+    for run, (summary, page) in written.items():
+        assert summary.stem == page.stem
+        assert summary.read_text() == page.read_text() == run
+
+
+def test_a_numbered_result_does_not_adopt_the_page_of_another(tmp_path):
+    put(tmp_path, {"audit.html": "older"})
+    written = files.write_numbered(tmp_path, "audit", {".json": "new", ".html": None})
+    assert written == [tmp_path / "audit-2.json"]
+    assert contents(tmp_path) == {"audit.html": "older", "audit-2.json": "new"}
+
+
+def test_an_unwritable_folder_is_tried_once(tmp_path, monkeypatch):
+    """On Windows, tempfile would take each refusal for a name that is taken, and try another."""
+    attempts = []
+
+    def refuse(*arguments, **options):
+        attempts.append(arguments)
+        raise PermissionError(13, "Access is denied")
+
+    monkeypatch.setattr(Path, "touch", refuse)
+    with pytest.raises(ValueError, match="cannot write .*Access is denied; write elsewhere"):
+        files.check([tmp_path / "new" / "result.json"])
+    assert len(attempts) == 1
 
 
 @pytest.mark.parametrize("text", ["[" * 10**5, '{"a":' * 10**5, '{"format_version": 1e999}'])

@@ -6,9 +6,11 @@ Call `check` before the work, and `write` with every file of the result after it
     files.check([table], GRADES)
     files.write({table: text, folder / "ada.txt": feedback}, GRADES)
 
-Without a kind, nothing is ever replaced (`unused` finds free names). With one, a file is replaced
-if it is empty, or if we wrote it as that kind and nobody has changed it since; a hidden record of
-checksums in its folder tells. Both functions raise ValueError with advice, and work in any thread.
+Without a kind, nothing is ever replaced. With one, a file is replaced if it is empty, or if we
+wrote it as that kind and nobody has changed it since. The only proof of that is a hidden record of
+checksums in the file's folder. A result that must never replace another uses `write_numbered`.
+
+These functions raise ValueError with advice, and work in any thread.
 """
 
 import functools
@@ -16,27 +18,24 @@ import hashlib
 import itertools
 import os
 import shutil
-import tempfile
+import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NewType
+
+# A sort of result that a rerun may replace. Its name is stored, so it must never change.
+Kind = NewType("Kind", str)
 
 # Lines of checksum, kind and name. They are only ever added, and before the files themselves, so
 # that neither a killed run nor two runs at once can leave a file of ours unrecorded.
 RECORD = ".advlab-written"
+_RECORDING = threading.Lock()  # on Windows, two appends at once may land on the same bytes
 
 
-@dataclass(frozen=True)
-class Kind:
-    """A sort of result that a rerun may replace. The name is stored, so it must never change.
-
-    `recognise(path)` may vouch for a file that has no record, such as one from advlab 0.1.
-    """
-
-    name: str
-    recognise: Callable[[Path], bool] = lambda path: False
+class InTheWay(ValueError):
+    """A file that is not ours to replace has the name that we want."""
 
 
 def check(paths: Iterable[Path], kind: Kind | None = None) -> None:
@@ -44,13 +43,14 @@ def check(paths: Iterable[Path], kind: Kind | None = None) -> None:
     for path in paths:
         with _explained(path):
             if os.path.lexists(path):
-                if reason := _objection(path, kind):
-                    raise ValueError(
-                        f"{path} {reason}, and is left as it is; move it away or write elsewhere"
-                    )
-                path.open("r+b").close()  # fails if it is read-only, or open in Excel
-            folder = next(parent for parent in path.absolute().parents if parent.exists())
-            tempfile.TemporaryFile(dir=folder).close()
+                _check_replaceable(path, kind)
+            _try_writing_in(path.parent)
+
+
+def check_folder(folder: Path) -> None:
+    """Fail now if no new file could be written in the folder."""
+    with _explained(folder):
+        _try_writing_in(folder)
 
 
 def write(
@@ -60,45 +60,67 @@ def write(
 
     Those paths in `remove` that are ours and not in `contents` are deleted in the same step.
     """
-    drafts: dict[Path, Path] = {}
-    backups: dict[Path, Path] = {}
     check(contents, kind)
+    drafts: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
             with _explained(path):
                 path = _followed(path)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                drafts[path] = _beside(path)
+                drafts[path] = _temporary_in(path.parent)
                 drafts[path].write_bytes(content.encode() if isinstance(content, str) else content)
-        check(drafts, kind)  # writing the drafts took time
-        stale = [p for p in remove if p not in contents and not _objection(p, kind)]
-        for path in filter(Path.exists, [*drafts, *stale]):
-            with _explained(path):
-                backups[path] = _beside(path)
-                shutil.copy2(path, backups[path])
-                shutil.copymode(path, drafts.get(path, path))
         if kind:
-            _add_to_records([*backups.items(), *drafts.items()], kind)
-        _swap(drafts, stale, backups)
+            _add_to_records(drafts, kind)
+        stale = [path for path in remove if path not in contents and not _objection(path, kind)]
+        _put_in_place(drafts, stale, kind)
     finally:
-        for temporary in [*drafts.values(), *backups.values()]:
-            temporary.unlink(missing_ok=True)
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def write_numbered(
+    folder: Path, stem: str, by_ending: Mapping[str, bytes | str | None]
+) -> list[Path]:
+    """Write new files named stem + ending, and return their paths. Nothing is ever replaced.
+
+    If one of the names is taken, even by a run that ends at the same moment, all get the next
+    number. An ending whose content is None is not written, but its name has to be free too.
+    """
+    while True:
+        paths = unused(folder, stem, *by_ending)
+        pairs = zip(paths, by_ending.values(), strict=True)
+        contents = {path: content for path, content in pairs if content is not None}
+        with suppress(InTheWay):
+            write(contents)
+            return list(contents)
 
 
 def recorded(folder: Path, kind: Kind) -> list[Path]:
     """The files directly in `folder` that we wrote as this kind, whether changed since or not."""
-    entries = _record(folder).items()
-    paths = [folder / name for name, known in entries if any(k == kind.name for _, k in known)]
-    return sorted(path for path in paths if path.parent == folder and path.exists())
+    paths = []
+    for name, versions in _record(folder).items():
+        path = folder / name
+        kinds = {its_kind for _, its_kind in versions}
+        if kind in kinds and path.parent == folder and path.exists():
+            paths.append(path)
+    return sorted(paths)
 
 
 def unused(folder: Path, stem: str, *endings: str) -> list[Path]:
-    """A path for each ending. The stem gets a number if need be, so that nothing is replaced."""
+    """A path for each ending, with a number after the stem if need be, so that all are free now."""
     for number in itertools.count(1):
-        paths = [folder / f"{stem}{f'-{number}' if number > 1 else ''}{end}" for end in endings]
+        name = stem if number == 1 else f"{stem}-{number}"
+        paths = [folder / f"{name}{ending}" for ending in endings]
         if not any(map(os.path.lexists, paths)):
             break
     return paths
+
+
+def _check_replaceable(path: Path, kind: Kind | None) -> None:
+    reason = _objection(path, kind)
+    if reason:
+        raise InTheWay(f"{path} {reason}, and is left as it is; move it away or write elsewhere")
+    path.open("r+b").close()  # fails if it is read-only, or open in Excel
 
 
 def _objection(path: Path, kind: Kind | None) -> str | None:
@@ -110,18 +132,40 @@ def _objection(path: Path, kind: Kind | None) -> str | None:
     if path.stat().st_size == 0:
         return None
     path = _followed(path)
-    if known := _record(path.parent).get(path.name):
-        now = _checksum(path)
-        if (now, kind.name) in known:
-            return None
-        if all(digest != now for digest, _ in known):
-            return "has changed since advlab wrote it"
-    return None if kind.recognise(path) else f"is not from an earlier {kind.name}"
+    versions = _record(path.parent).get(path.name, set())
+    our_checksums = {checksum for checksum, its_kind in versions if its_kind == kind}
+    if not our_checksums:
+        return f"is not from an earlier {kind} that advlab has a record of"
+    if _checksum(path) not in our_checksums:
+        return "has changed since advlab wrote it"
+    return None
 
 
-def _swap(drafts: Mapping[Path, Path], stale: list[Path], backups: Mapping[Path, Path]) -> None:
-    """Put the drafts in place. After a locked file or Ctrl-C, put back what was there."""
+def _try_writing_in(folder: Path) -> None:
+    """Write in the folder, or in its nearest parent that exists, and leave nothing there."""
+    folder = folder.absolute()
+    existing = next((place for place in [folder, *folder.parents] if place.exists()), folder)
+    # Not tempfile, which on Windows tries billions of names where it may not write (CPython 66305).
+    trial = _temporary_in(existing)
+    trial.touch(exist_ok=False)
+    trial.unlink()
+
+
+def _put_in_place(drafts: Mapping[Path, Path], stale: list[Path], kind: Kind | None) -> None:
+    """Give the drafts their names. After a locked file or Ctrl-C, put back what was there."""
+    claimed: list[Path] = []
+    backups: dict[Path, Path] = {}
     try:
+        for path in [*drafts, *stale]:
+            with _explained(path):
+                if path in drafts and _claim(path):
+                    claimed.append(path)
+                    continue
+                _check_replaceable(path, kind)  # again, since writing the drafts took time
+                backups[path] = _temporary_in(path.parent)
+                shutil.copy2(path, backups[path])
+                if path in drafts:
+                    shutil.copymode(path, drafts[path])
         for path, draft in drafts.items():
             with _explained(path):
                 draft.replace(path)
@@ -129,13 +173,25 @@ def _swap(drafts: Mapping[Path, Path], stale: list[Path], backups: Mapping[Path,
             with _explained(path):
                 path.unlink()
     except BaseException:
-        changed = [path for path, draft in drafts.items() if not draft.exists()]
-        for path in changed + [path for path in stale if not path.exists()]:
-            if path in backups:
-                backups[path].replace(path)
-            else:
-                path.unlink()
+        for path in claimed:
+            path.unlink()
+        for path, backup in backups.items():
+            replaced = path in drafts and not drafts[path].exists()
+            if replaced or not path.exists():
+                backup.replace(path)
         raise
+    finally:
+        for backup in backups.values():
+            backup.unlink(missing_ok=True)
+
+
+def _claim(path: Path) -> bool:
+    """Make an empty file if the name is free. Of two runs that try at once, only one succeeds."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def _record(folder: Path) -> dict[str, set[tuple[str, str]]]:
@@ -152,22 +208,22 @@ def _parsed(record: Path, _version: object) -> dict[str, set[tuple[str, str]]]:
     entries: dict[str, set[tuple[str, str]]] = {}
     for line in os.fsdecode(record.read_bytes()).splitlines():
         with suppress(ValueError):  # a line that a full disk cut short
-            digest, kind, name = line.split("\t")
-            entries.setdefault(name, set()).add((digest, kind))
+            checksum, kind, name = line.split("\t")
+            entries.setdefault(name, set()).add((checksum, kind))
     return entries
 
 
-def _add_to_records(versions: list[tuple[Path, Path]], kind: Kind) -> None:
-    lines: dict[Path, list[str]] = {}
-    for path, version in versions:
-        if (digest := _checksum(version), kind.name) not in _record(path.parent).get(path.name, ()):
-            lines.setdefault(path.parent / RECORD, []).append(
-                f"\n{digest}\t{kind.name}\t{path.name}"
-            )
-    for record, new in lines.items():
+def _add_to_records(drafts: Mapping[Path, Path], kind: Kind) -> None:
+    new_lines: dict[Path, list[str]] = {}
+    for path, draft in drafts.items():
+        checksum = _checksum(draft)
+        if (checksum, kind) not in _record(path.parent).get(path.name, ()):
+            line = f"\n{checksum}\t{kind}\t{path.name}"
+            new_lines.setdefault(path.parent / RECORD, []).append(line)
+    for record, lines in new_lines.items():
         # In a shared folder the record may be another user's, which is no reason to fail.
-        with _explained(record), suppress(PermissionError), record.open("ab") as file:
-            file.write(os.fsencode("".join(new)))
+        with _RECORDING, _explained(record), suppress(PermissionError), record.open("ab") as file:
+            file.write(os.fsencode("".join(lines)))
 
 
 def _checksum(path: Path) -> str:
@@ -178,8 +234,8 @@ def _followed(path: Path) -> Path:
     return path.resolve() if path.is_symlink() else path
 
 
-def _beside(path: Path) -> Path:
-    return path.with_name(f".advlab-{uuid.uuid4().hex}.tmp")
+def _temporary_in(folder: Path) -> Path:
+    return folder / f".advlab-{uuid.uuid4().hex}.tmp"
 
 
 @contextmanager
@@ -187,8 +243,7 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        locked = isinstance(error, PermissionError) and os.path.lexists(path)
-        advice = "close it if a program has it open, or " if locked else ""
-        raise ValueError(
-            f"cannot write {path}: {error.strerror or error}; {advice}write elsewhere"
-        ) from None
+        advice = "write elsewhere"
+        if isinstance(error, PermissionError) and os.path.isfile(path):  # noqa: PTH113
+            advice = "close it if a program has it open, or write elsewhere"
+        raise ValueError(f"cannot write {path}: {error.strerror or error}; {advice}") from None

@@ -16,6 +16,7 @@ from advlab.core.judge import Rate
 from advlab.demos.page import Page
 
 FORMAT_VERSION = 1
+RESULT_FILE = files.Kind("result file")
 MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -57,13 +58,3 @@ def load(path: Path) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}; update advlab to read it")
     return summary | {"figures": figures}
-
-
-def is_result(path: Path) -> bool:
-    try:
-        return bool(load(path))
-    except ValueError:
-        return False
-
-
-RESULT_FILE = files.Kind("result file", is_result)

@@ -36,9 +36,7 @@ def save(path: Path, pool: Pool, calibration: Calibration) -> None:
         "values": (values.float() if values.dtype == torch.bfloat16 else values).numpy(),
         "normal_flips": pool.normal_flips.numpy(),
     }
-    # `_read` raises for a file that is no pool, and says why.
-    kind = files.Kind("pool", lambda old: bool(_read(old)))
-    files.write({path: npz_bytes(arrays, compressed=True)}, kind)
+    files.write({path: npz_bytes(arrays, compressed=True)}, files.Kind("pool"))
 
 
 def load(path: Path, network: MutableCopy) -> tuple[Pool, Calibration]:
