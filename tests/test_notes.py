@@ -1,14 +1,12 @@
 """`advlab report --fill`, and the report's folder."""
 
-import json
-import os
 from pathlib import Path
 
 import pytest
 
 from advlab.cli.report import main
 from advlab.demos.page import Page
-from advlab.report import running, writing
+from advlab.report import running
 from advlab.report.notes import Notes
 
 FIGURES = {"01.3.acc.fgsm.eps0.05": 0.692, "03.4.queries.median": 766.0, "01.2.l1_l2": 0.00491}
@@ -80,16 +78,3 @@ def test_bad_notes_stop_before_the_lecture_runs(name, content, message, tmp_path
     with pytest.raises(ValueError, match=message):
         main(["--out", str(tmp_path / "out"), "--fill", str(tmp_path / name)])
     assert (tmp_path / name).read_bytes() == content
-
-
-def test_an_upgrade_removes_the_old_names_but_nothing_of_the_users(tmp_path):
-    (tmp_path / "tables").mkdir()
-    for name in "notes.md", "tables/01.3-1.md", "tables/01.3-1.xlsx", "tables/01.3-2.md":
-        (tmp_path / name).write_text("old")
-    summary = tmp_path / "report.json"
-    summary.write_text(json.dumps({"format_version": 1, "figures": {}, "conclusions": {}}))
-    os.utime(tmp_path / "tables/01.3-2.md", (summary.stat().st_mtime + 60,) * 2)  # edited later
-    with pytest.raises(ValueError, match="notes.md is not from an earlier report"):
-        writing.publish(tmp_path, {"notes.md": b"filled"})
-    writing.publish(tmp_path, {"report.json": b"{}"})
-    assert sorted(path.name for path in tmp_path.glob("tables/0*")) == ["01.3-1.xlsx", "01.3-2.md"]

@@ -16,7 +16,7 @@ from advlab.core import files
 from advlab.course import sources
 from advlab.course.homework import TASKS, processes
 
-RESULTS = files.Kind("results.json", lambda path: path.read_bytes().startswith(b'{\n "score": '))
+RESULTS = files.Kind("results.json")
 
 
 def main(argv: list[str]) -> int:

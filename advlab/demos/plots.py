@@ -46,13 +46,7 @@ def file_name(page: Page, picture: Picture) -> str:
     return f"{page.id}-{number}-{'-'.join(words[:6])}.png"
 
 
-def is_plot(path: Path) -> bool:
-    """Whether the file begins as `render`'s do: 110 dots an inch, and no other metadata."""
-    png = path.read_bytes()
-    return png[37:50] == b"pHYs" + 2 * (4331).to_bytes(4, "big") + b"\1" and png[58:62] == b"IDAT"
-
-
-PLOT = files.Kind("plot", is_plot)
+PLOT = files.Kind("plot")
 
 
 def check_pictures(page_ids: Collection[str], folder: Path) -> None:

@@ -15,8 +15,7 @@ from advlab.report.verdicts import Verdicts
 
 SUMMARY = "report.json"
 ERRATA = "Where the lecture is wrong or silent"
-COPYING_SECONDS = 2  # the files of a copied folder differ this much in age
-NAMES_IN_0_1 = [f"tables/0[1-5].*-[1-9].{suffix}" for suffix in FORMATS] + ["plots/0[1-5].*.png"]
+REPORT = Kind("report")
 
 
 def report_files(
@@ -60,43 +59,22 @@ def check_folder(folder: Path, comparing: bool = False, notes: Path | None = Non
     """Fail before the work if the report could not replace what is in the folder."""
     paths = {folder / "index.html", folder / SUMMARY, *_earlier_files(folder)}
     paths |= {folder / "tables" / f"figures.{suffix}" for suffix in FORMATS}
-    check(sorted(path for path in paths if comparing or path.stem != "moved"), _kind(folder))
+    check(sorted(path for path in paths if comparing or path.stem != "moved"), REPORT)
     if notes and (copy := folder / notes.name).exists():
         if copy.samefile(notes):
             raise ValueError(f"the filled copy would replace {notes}; choose another --out")
-        check([copy], _kind(folder))
+        check([copy], REPORT)
 
 
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:
     """Replace the earlier report as a whole. Other files in the folder are left alone."""
     contents = {folder / name: content for name, content in files.items()}
-    renamed = [path for pattern in NAMES_IN_0_1 for path in folder.glob(pattern)]
-    write(contents, _kind(folder), remove=[*_earlier_files(folder), *renamed])
+    write(contents, REPORT, remove=_earlier_files(folder))
 
 
 def _earlier_files(folder: Path) -> set[Path]:
     moved = {folder / "tables" / f"moved.{suffix}" for suffix in FORMATS}
-    return moved.union(*(recorded(folder / part, _kind(folder)) for part in ("tables", "plots")))
-
-
-def _kind(folder: Path) -> Kind:
-    """Release 0.1 kept no record, but wrote the summary last: a newer file is someone's edit."""
-    summary = folder / SUMMARY
-
-    def recognise(path: Path) -> bool:
-        if path.name == SUMMARY:
-            return results.is_result(path)
-        return (
-            (path.name == "index.html" or path.parent.name in ("tables", "plots"))
-            and not recorded(folder, Kind("report"))
-            and (path.suffix != ".png" or plots.is_plot(path))
-            and summary.is_file()
-            and results.is_result(summary)
-            and "conclusions" in results.load(summary)
-            and path.stat().st_mtime <= summary.stat().st_mtime + COPYING_SECONDS
-        )
-
-    return Kind("report", recognise)
+    return moved.union(*(recorded(folder / part, REPORT) for part in ("tables", "plots")))
 
 
 def _lecture_order(page: Page) -> list[int]:
