@@ -15,6 +15,7 @@ from advlab.attacks.score import nes, spsa, zoo
 from advlab.attacks.square import square
 from advlab.attacks.substitute import train_substitute
 from advlab.auditing import audit
+from advlab.cli.run import command_line
 from advlab.core.adapter import normalized
 from advlab.core.goal import VanishedGradientWarning, margin
 from advlab.core.judge import Outcome, evaluate, least_likely
@@ -27,7 +28,8 @@ from advlab.targets import every_target, random_targets
 
 __all__ = [
     "Oracle", "Outcome", "VanishedGradientWarning", "apply_patch", "audit", "batch_size",
-    "boundary", "cw_l0", "cw_l2", "cw_linf", "deepfool", "eot_pgd", "evaluate", "every_target",
+    "boundary", "command_line",
+    "cw_l0", "cw_l2", "cw_linf", "deepfool", "eot_pgd", "evaluate", "every_target",
     "fgsm", "greedy_l0", "hop_skip_jump", "jsma", "least_likely", "loss_gradient", "margin",
     "minimal", "nes", "normalized", "patch_attack", "pgd", "project", "random_signs",
     "random_targets", "random_transform", "show", "smallest_eps", "spsa", "square",

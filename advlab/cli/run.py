@@ -2,14 +2,14 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from advlab.core import files
 from advlab.core.console import arguments, progress, require, run_and_exit
 from advlab.course import sources
 
 if TYPE_CHECKING:  # `advlab run --help` does not wait for torch
-    from advlab.demos.script import Script
+    from advlab.demos.script import Demo, Script
 
 
 def main(argv: list[str]) -> None:
@@ -28,22 +28,18 @@ def command_line(script: "Script") -> None:
 
 def run_script(script: "Script", argv: list[str], prog: str | None = None) -> None:
     from advlab.demos import results
-    from advlab.demos.settings import listed, written
     from advlab.demos.terminal import format_page
     from advlab.report.figures import add_figures
 
     args = _parser(script, prog).parse_args(argv)
-    demos, changes = script.select(args.demo), dict(args.set)
+    demos = script.select(args.demo)
+    changes = dict(args.set)
     values = script.values(demos, changes)
     if args.list:
-        for demo in demos:
-            print(f"{demo.number:3} {demo.title} (lecture {demo.section})")
-            if args.demo:  # for a chosen demo, also what each setting takes
-                for name, setting in demo.settings.items():
-                    print(f"    {name}={written(values[demo][name])}: {setting.choices}")
-            elif values[demo]:
-                print(f"    {listed(values[demo])}")
+        _list(values, with_choices=bool(args.demo))
         return
+
+    # Find out before the demos run whether their results can be saved.
     if args.json:
         files.check([args.json], results.RESULT_FILE)
     if args.plot:
@@ -51,11 +47,13 @@ def run_script(script: "Script", argv: list[str], prog: str | None = None) -> No
         from advlab.demos import plots
 
         plots.check_pictures([f"{script.name}.{demo.number}" for demo in demos], args.plot)
+
     pages = []
     paths = {name: getattr(args, name) for name in script.paths}
-    for page in script.pages(args.seed, args.demo, changes, **paths):
+    for page in script.pages(args.seed, args.demo, changes, attacks=args.attack, **paths):
         print(format_page(page), flush=True)
         pages.append(page)
+
     if args.json:
         summary = results.summarise(add_figures(pages))
         files.write({args.json: results.as_text(summary)}, results.RESULT_FILE)
@@ -63,20 +61,46 @@ def run_script(script: "Script", argv: list[str], prog: str | None = None) -> No
         progress(f"[{len(plots.save_pictures(pages, args.plot))} pictures in {args.plot}]")
 
 
+def _list(values: "dict[Demo, dict[str, Any]]", with_choices: bool) -> None:
+    from advlab.demos.settings import listed, written
+
+    for demo, settings in values.items():
+        print(f"{demo.number:3} {demo.title} (lecture {demo.section})")
+        if with_choices:
+            for name, setting in demo.settings.items():
+                print(f"    {name}={written(settings[name])}: {setting.choices}")
+        elif settings:
+            print(f"    {listed(settings)}")
+
+
 def _parser(script: "Script", prog: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=prog, description=script.title)
+    parser.set_defaults(demo=[], set=[], attack=[])
     add = parser.add_argument
-    add("--demo", nargs="+", action="extend", default=[], metavar="N", help="only these demos")
+    add("--demo", nargs="+", action="extend", metavar="N", help="only these demos")
     add(
-        "--set", nargs="+", action="extend", default=[], type=_assignment, metavar="NAME=VALUE",
+        "--set",
+        nargs="+",
+        action="extend",
+        type=_assignment,
+        metavar="NAME=VALUE",
         help="change settings, as in --set eps=0.01,0.02 images=100",
-    )  # fmt: skip
+    )
+    takers = [number for number, demo in script.demos.items() if demo.takes_attacks]
+    if takers:
+        add(
+            "--attack",
+            nargs="+",
+            action="extend",
+            metavar="FILE.py:FUNCTION",
+            help=f"show your own function(model, x, y, eps) in demo {' and '.join(takers)}",
+        )
     add("--list", action="store_true", help="list the demos and their settings")
     add("--seed", type=seed_number, default=0, help="for data, training and attacks (0)")
     add("--json", type=Path, metavar="FILE", help="also write every table and figure here")
     add("--plot", type=Path, metavar="DIR", help="also save the pictures here")
     for name, description in script.paths.items():
-        add(f"--{name.replace('_', '-')}", type=Path, help=description)
+        add(f"--{name.replace('_', '-')}", type=Path, metavar="PATH", help=description)
     return parser
 
 

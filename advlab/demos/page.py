@@ -1,48 +1,96 @@
 """What one demo shows, as data. The terminal, the JSON file and the report all read it."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from advlab.demos.own_code import OwnAttack
 from advlab.demos.settings import listed, written
 
 Cell = str | int | float
 
 NO_NUMBER = r"\b(nan|inf)\b"
 NOTHING_MEASURED = (
-    "with these settings there is no success or change to measure, so try a larger budget. "
-    "A failed attack does not prove robustness (2.4)."
+    "With these settings a number that this demo compares has no value, as happens when no attack "
+    "succeeds or nothing changes."
 )
+EMPTY = math.nan  # a cell that has not been written
 
 
 @dataclass(frozen=True)
 class Table:
+    """Cells are written and read by name: `table[row, column]`, or `facts[row]` for a fact.
+
+    A row's label is kept as text, so that eps 0.05 is not printed as 0.050.
+    """
+
     title: str
-    columns: list[str]
+    columns: list[str]  # the first is the heading of the rows' labels
     rows: list[list[Any]]  # of Cell
 
-    def add(self, label: Any, *cells: Any) -> None:
-        """Add a row. Its label is text, so that eps 0.05 is not printed as 0.050."""
-        self.rows.append([written(label), *map(_plain, cells)])
+    @property
+    def labels(self) -> list[str]:
+        return [written(row[0]) for row in self.rows]
+
+    def __setitem__(self, place: Any, value: Any) -> None:
+        """Write one cell. A row or column that is new is added at the end."""
+        label, name = _row_and_column(place)
+        if name not in self.columns[1:]:
+            self.columns.append(name)
+        if label not in self.labels:
+            self.rows.append([label])
+        for row in self.rows:
+            row.extend([EMPTY] * (len(self.columns) - len(row)))
+        row = self.rows[self.labels.index(label)]
+        column = self.columns.index(name, 1)
+        if row[column] is not EMPTY:
+            raise ValueError(
+                f"row {label!r}, column {name!r} of the table {self.title!r} is written twice; "
+                "give the new result a name of its own"
+            )
+        row[column] = _plain(value)
+
+    def __getitem__(self, place: Any) -> Any:
+        label, name = _row_and_column(place)
+        if label not in self.labels:
+            raise ValueError(f"the table {self.title!r} has no row {label!r}")
+        return self.column(name)[self.labels.index(label)]
 
     def column(self, name: str) -> list[Any]:
+        if name not in self.columns:
+            raise ValueError(f"the table {self.title!r} has no column {name!r}")
         return [row[self.columns.index(name)] for row in self.rows]
 
-    def __getitem__(self, place: tuple[Any, str]) -> Any:
-        """table[row label, column name]"""
-        label, name = place
-        return {row[0]: row for row in self.rows}[written(label)][self.columns.index(name)]
+    def add(self, label: Any, *cells: Any) -> None:
+        """Add a whole row, with its cells in the order of the columns."""
+        if len(cells) != len(self.columns) - 1:
+            raise ValueError(
+                f"the table {self.title!r} has {len(self.columns) - 1} columns after the first, "
+                f"but its row {written(label)!r} has {len(cells)} cells"
+            )
+        self.rows.append([written(label), *map(_plain, cells)])
 
-    def curves(self, y_label: str, *names: str, log_x: bool = False) -> "Curves":
+    def curves(self, y_label: str, *names: str, log_x: bool = False, caption: str = "") -> "Curves":
         """Those columns, by default all, against the rows' labels where these are numbers."""
-        rows = [i for i, row in enumerate(self.rows) if row[0][0].isdigit()]
-        series = {n: [self.column(n)[i] for i in rows] for n in names or self.columns[1:]}
-        x = [float(self.rows[i][0]) for i in rows]
-        title = f"{y_label[0].upper()}{y_label[1:]} against {self.columns[0]}"
-        return Curves(title, self.columns[0], y_label, x, series, log_x and min(x) > 0)
+        labels = [label for label in self.labels if label[0].isdigit()]
+        x = [float(label) for label in labels]
+        series = {}
+        for name in names or self.columns[1:]:
+            series[name] = [self[label, name] for label in labels]
+        return Curves(
+            title=f"{y_label[0].upper()}{y_label[1:]} against {self.columns[0]}",
+            x_label=self.columns[0],
+            y_label=y_label,
+            x=x,
+            series=series,
+            log_x=log_x and min(x) > 0,
+            caption=caption,
+        )
 
     @property
     def text_columns(self) -> list[bool]:
@@ -52,11 +100,12 @@ class Table:
 
 @dataclass(frozen=True)
 class Panel:
-    """One (C, H, W) image. `signed` marks a perturbation or a gradient."""
+    """One (C, H, W) image. `signed` is for a perturbation or a gradient."""
 
     caption: str
     image: Tensor
     signed: bool = False
+    marked: bool = False  # it gets a thick frame
 
 
 @dataclass(frozen=True)
@@ -65,6 +114,7 @@ class Images:
 
     title: str
     rows: Sequence[Sequence[Panel]]
+    caption: str = ""  # how to read the picture
 
     def titled(self, legend: str) -> str:
         """The title, followed by `legend` if a panel is a signed grey image."""
@@ -80,6 +130,7 @@ class Curves:
     x: Sequence[float]
     series: Mapping[str, Sequence[float]]
     log_x: bool = False
+    caption: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,6 +140,7 @@ class Heatmap:
     y_label: str
     columns: Sequence[str]
     rows: Mapping[str, Sequence[float]]
+    caption: str = ""
 
 
 Picture = Images | Curves | Heatmap
@@ -105,6 +157,8 @@ class Page:
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
+    own_attacks: Sequence[OwnAttack] = ()  # from --attack
+    skipped: bool = False
     threat: str = ""
     blocks: list[str | Table | Images] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
@@ -133,8 +187,22 @@ class Page:
     @property
     def origin(self) -> str:
         """What a table or picture has to carry when it leaves its page (§8.2)."""
-        parts = f"Demo {self.id}, seed {self.seed}", self.threat, listed(self.settings)
+        parts = f"Demo {self.id}, seed {self.seed}", self.threat, self._choices
         return "; ".join(filter(None, parts))
+
+    @property
+    def mnist(self) -> Path | None:
+        """The folder that was given with --mnist, or None for the lecture's generated digits."""
+        folder = self.options.get("mnist")
+        return None if folder is None else Path(folder)
+
+    @property
+    def _choices(self) -> str:
+        """The settings, and whether the digits are real ones."""
+        words = [listed(self.settings)] if self.settings else []
+        if self.mnist:
+            words.append("(with --mnist)")
+        return " ".join(words)
 
     @property
     def tables(self) -> list[Table]:
@@ -143,32 +211,56 @@ class Page:
     def setup(self, threat: str, method: str) -> None:
         """State the threat model, and everything needed to repeat the numbers (§8.2)."""
         self.threat = threat
-        settings = f"Settings: {listed(self.settings)}\n" if self.settings else ""
+        settings = f"Settings: {self._choices}\n" if self._choices else ""
         self.blocks.append(f"Threat model: {threat}\n{settings}Method: {method}")
 
     def say(self, *lines: str) -> None:
         self.blocks.append("\n".join(lines))
 
-    def notice(self, *sentences: str) -> None:
-        """The one thing to take away, worded from the measured result."""
-        text = " ".join(filter(None, sentences))
-        self.say(f"Notice: {NOTHING_MEASURED if re.search(NO_NUMBER, text) else text}")
+    def skip(self, reason: str) -> None:
+        """Say why the demo does not run."""
+        self.skipped = True
+        self.say(f"Skipped: {reason}")
+
+    def with_own_attacks(
+        self, ours: Mapping[str, Callable[..., Tensor]]
+    ) -> dict[str, Callable[..., Tensor]]:
+        """Our attacks by name, followed by any that were given with --attack."""
+        attacks = dict(ours)
+        for attack in self.own_attacks:
+            name = attack.name
+            if name in attacks:  # such as an edited copy of pgd.py
+                name = f"{attack.path}:{attack.name}"
+            attacks[name] = attack
+        return attacks
+
+    def notice(self, *words: str) -> None:
+        """What to take away, worded from the measured result. A further call adds to it."""
+        text = " ".join(filter(None, words))
+        has_no_value = re.search(NO_NUMBER, text)
+        last = self.blocks[-1] if self.blocks else None
+        if not (isinstance(last, str) and last.startswith("Notice:")):
+            self.say(f"Notice: {NOTHING_MEASURED if has_no_value else text}")
+        elif not has_no_value:
+            self.blocks[-1] = f"{last} {text}"
 
     def table(
-        self, title: str, columns: Iterable[str], rows: Iterable[Iterable[Any]] = ()
+        self, title: str, columns: str | Iterable[str], rows: Iterable[Iterable[Any]] = ()
     ) -> Table:
-        """Add a table, and return it so that rows can be added one by one."""
-        table = Table(title, list(columns), [[_plain(cell) for cell in row] for row in rows])
+        """Add a table, and return it to be filled. `columns` may be just the first heading."""
+        headings = [columns] if isinstance(columns, str) else list(columns)
+        table = Table(title, headings, [[_plain(cell) for cell in row] for row in rows])
         self.blocks.append(table)
         return table
 
-    def facts(self, title: str, values: Mapping[str, Any]) -> Table:
-        return self.table(title, ["measure", "value"], values.items())
+    def facts(self, title: str, values: Mapping[str, Any] | None = None) -> Table:
+        """Add a table with one value in each row, to be filled by `facts[name] = value`."""
+        return self.table(title, ["measure", "value"], (values or {}).items())
 
-    def art(self, title: str, *panels: Panel) -> None:
+    def art(self, title: str, *panels: Panel, caption: str = "") -> None:
         """Show images side by side: as ASCII art in the terminal, and as a picture."""
         self.blocks.append(Images(title, [panels]))
-        self.plot(Images(title, [panels]))
+        self.plot(Images(title, [panels], caption))
 
     def plot(self, picture: Picture) -> None:
         """Add a picture for `--plot` and the report only."""
@@ -178,6 +270,11 @@ class Page:
         """Keep numbers for the JSON file, under ids such as "physical.1." + "pixels.ring"."""
         for name, value in figures.items():
             self.figures[f"{prefix or self.id}.{name}"] = _plain(value)
+
+
+def _row_and_column(place: Any) -> tuple[str, str]:
+    label, name = place if isinstance(place, tuple) else (place, "value")
+    return written(label), written(name)
 
 
 def _plain(value: Any) -> Any:

@@ -1,11 +1,14 @@
 """A script is a list of demos, and runs them with their settings."""
 
+import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from advlab.core.console import progress
+from advlab.demos.own_code import OwnAttack
 from advlab.demos.page import Page
 from advlab.demos.settings import Setting, settings_of
 from advlab.demos.threads import side_by_side
@@ -19,10 +22,17 @@ class Demo:
     section: str
     title: str
     function: Callable[..., None]  # (page, **settings)
+    takes_attacks: bool = False  # it shows those of --attack beside its own
 
     @property
     def settings(self) -> dict[str, Setting]:
         return settings_of(self.function)
+
+    @property
+    def question(self) -> list[str]:
+        """The paragraphs of the function's docstring, each as one line."""
+        paragraphs = (inspect.getdoc(self.function) or "").split("\n\n")
+        return [" ".join(paragraph.split()) for paragraph in paragraphs if paragraph]
 
 
 class Script:
@@ -34,38 +44,60 @@ class Script:
         self.paths = paths or {}
         self.demos: dict[str, Demo] = {}
 
-    def demo(self, number: str, section: str, title: str) -> Callable[[Function], Function]:
+    def demo(
+        self, number: str, section: str, title: str, takes_attacks: bool = False
+    ) -> Callable[[Function], Function]:
         """Decorate `function(page, setting=default, ...)` to add it as a demo."""
 
         def add(function: Function) -> Function:
-            self.demos[number] = Demo(number, section, title, function)
+            self.demos[number] = Demo(number, section, title, function, takes_attacks)
             return function
 
         return add
 
     def run(self, number: str | int, seed: int = 0, **settings: Any) -> Page:
-        """One demo's page, as in `script.run(3, eps=[0.01, 0.02])`."""
-        if len(demos := self.select([str(number)])) > 1:
-            raise ValueError(
-                f"demo {number} has parts; choose {demos[0].number} or {demos[1].number}"
-            )
-        return next(self.pages(seed, [str(number)], settings))
+        """One demo's page, as in `script.run(3, eps=[0.01, 0.02])`. It also takes the paths."""
+        demos = self.select([str(number)])
+        if len(demos) > 1:
+            parts = " or ".join(demo.number for demo in demos)
+            raise ValueError(f"demo {number} has parts; choose {parts}")
+        paths = {name: Path(settings.pop(name)) for name in self.paths if settings.get(name)}
+        return next(self.pages(seed, [str(number)], settings, attacks=(), **paths))
 
     def pages(
         self,
         seed: int = 0,
         numbers: Sequence[str] = (),
         changes: Mapping[str, Any] | None = None,
+        attacks: Sequence[str] = (),
         **paths: Any,
     ) -> Iterator[Page]:
-        """The pages of the chosen demos, by default all. Each change applies wherever it can."""
+        """The pages of the chosen demos, by default all. Each change applies wherever it can.
+
+        Each of `attacks` is a student's FILE.py:FUNCTION.
+        """
         options = dict.fromkeys(self.paths) | paths
         demos = self.select(numbers)
         values = self.values(demos, changes or {})
+        if attacks and not any(demo.takes_attacks for demo in demos):
+            takers = [number for number, demo in self.demos.items() if demo.takes_attacks]
+            raise ValueError(f"--attack is for demo {' or '.join(takers)}, which is not chosen")
+        own_attacks = [OwnAttack.load(name, seed) for name in attacks]
 
         def run(demo: Demo) -> tuple[Page, float]:
-            began, about = time.perf_counter(), (demo.number, demo.section, demo.title)
-            page = Page(self.name, *about, seed, options, values[demo])
+            began = time.perf_counter()
+            page = Page(
+                script=self.name,
+                number=demo.number,
+                section=demo.section,
+                title=demo.title,
+                seed=seed,
+                options=options,
+                settings=values[demo],
+                own_attacks=own_attacks,
+            )
+            if demo.question:
+                page.say(*demo.question)
             demo.function(page, **page.settings)
             return page, time.perf_counter() - began
 
@@ -75,19 +107,21 @@ class Script:
 
     def select(self, numbers: Sequence[str]) -> list[Demo]:
         """Demo 4 means 4a and 4b together, and so does 01.4, as the headings write it."""
-        numbers = [number.removeprefix(f"{self.name}.") for number in numbers]
+        wanted = {number.removeprefix(f"{self.name}.") for number in numbers}
         names = {demo: {number, number.rstrip("ab")} for number, demo in self.demos.items()}
-        if unknown := set(numbers).difference(*names.values()):
+        unknown = wanted.difference(*names.values())
+        if unknown:
             raise ValueError(
                 f"there is no demo {min(unknown)}; choose from {', '.join(self.demos)}"
             )
-        return [demo for demo in names if not numbers or names[demo] & set(numbers)]
+        return [demo for demo in names if not wanted or names[demo] & wanted]
 
     @staticmethod
     def values(demos: Sequence[Demo], changes: Mapping[str, Any]) -> dict[Demo, dict[str, Any]]:
         """Each demo's settings after the changes."""
         known = dict.fromkeys(name for demo in demos for name in demo.settings)
-        if unknown := changes.keys() - known:
+        unknown = changes.keys() - known
+        if unknown:
             where = f"demo {demos[0].number} has" if len(demos) == 1 else "these demos have"
             choices = f"choose from {', '.join(known)}" if known else "there is nothing to set"
             raise ValueError(f"{where} no setting {min(unknown)!r}; {choices}")
@@ -99,6 +133,6 @@ class Script:
                     for name, setting in demo.settings.items()
                 }
             except ValueError as error:
-                advice = ", or leave this demo out with --demo" * (len(demos) > 1)
+                advice = ", or leave this demo out with --demo" if len(demos) > 1 else ""
                 raise ValueError(f"in demo {demo.number}, {error}{advice}") from None
         return values

@@ -1,10 +1,12 @@
 """A demo's settings are its keyword defaults. Their types say which values `--set` may give."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+from advlab.core.numbers import read_number
+from advlab.core.user_code import names_a_file
 
 MOST_VALUES = 50  # in one sweep
 
@@ -13,6 +15,13 @@ MOST_VALUES = 50  # in one sweep
 class Between:
     low: float = 0
     high: float = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class NameOrFile:
+    """For `Annotated[str, ...]`: one of these names, or a user's FILE.py:FUNCTION."""
+
+    names: Collection[str]
 
 
 Count = Annotated[int, Between(1)]
@@ -27,70 +36,96 @@ Numbers = tuple[float, ...]
 class Setting:
     name: str
     default: Any
-    kind: Any  # of one value: int, float, bool, str, a Literal, or Annotated[number, Between]
+    kind: Any  # of one value: int, float, bool, str, a Literal, or one of these with a rule
     sweep: bool  # it takes several values, with commas between them
     optional: bool
 
     def read(self, given: Any) -> Any:
         """The value for text such as "8/255" or "0.01,0.02", or for a Python value."""
-        text = written(given).replace("，", ",").strip("()[] ").lower()
-        if self.optional and text == "none":
+        text = written(given).strip()
+        if self.optional and text.lower() == "none":
             return None
+        if self._takes_files and not self.sweep and names_a_file(text):
+            return text  # a path may hold commas and brackets
+        parts = [part.strip() for part in text.replace("，", ",").strip("()[]").split(",")]
         try:
-            values = sorted({self._read_one(part) for part in text.split(",") if part.strip()})
-        except (ValueError, KeyError, ArithmeticError):
+            values = sorted({self._read_one(part) for part in parts if part})
+        except (ValueError, KeyError):
             values = []
         if not 1 <= len(values) <= (MOST_VALUES if self.sweep else 1):
             raise ValueError(f"{self.name}={written(given):.60} is not valid; give {self.choices}")
         return tuple(values) if self.sweep else values[0]
 
+    @property
+    def choices(self) -> str:
+        """The valid values, in words."""
+        if self._words:
+            text = f"one of {', '.join(self._words)}"
+        elif self.kind is str:
+            text = "a word"
+        else:
+            number, limits = self._type_and_rule
+            noun = "a whole number" if number is int else "a number"
+            text = f"{noun} from {limits.low} to {limits.high}"
+        if self._takes_files:
+            text += ", or FILE.py:FUNCTION"
+        if self.sweep:
+            text += ", or several with commas"
+        if self.optional:
+            text += ", or none"
+        return text
+
     def _read_one(self, text: str) -> Any:
-        if words := self._words:
-            return words[text.strip()]
-        if self.kind is str:
+        if self._takes_files and names_a_file(text):
             return text
-        number, limits = self._range
-        value = float(Fraction(text)) if "/" in text else float(text)
-        value = float(f"{value:.6g}")  # headings show it, so 8/255 must not have 17 digits
+        if self._words:
+            return self._words[text.lower()]
+        if self.kind is str:
+            return text.lower()
+        number, limits = self._type_and_rule
+        value = float(f"{read_number(text):.6g}")  # headings show it, so 8/255 is kept short
         if not limits.low <= value <= limits.high or (number is int and value % 1):
             raise ValueError(text)
         return int(value) if value % 1 == 0 else value
 
     @property
+    def _type_and_rule(self) -> tuple[Any, ...]:
+        return get_args(self.kind) if get_origin(self.kind) is Annotated else (self.kind, Between())
+
+    @property
+    def _takes_files(self) -> bool:
+        return isinstance(self._type_and_rule[1], NameOrFile)
+
+    @property
     def _words(self) -> dict[str, Any]:
-        is_choice = get_origin(self.kind) is Literal
-        choices = (True, False) if self.kind is bool else get_args(self.kind) if is_choice else ()
+        """The choices by their spelling in lower case; none if the setting is not a choice."""
+        choices: Collection[Any] = ()
+        if self.kind is bool:
+            choices = (True, False)
+        elif get_origin(self.kind) is Literal:
+            choices = get_args(self.kind)
+        elif self._takes_files:
+            choices = self._type_and_rule[1].names
         return {str(choice).lower(): choice for choice in choices}
-
-    @property
-    def _range(self) -> tuple[Any, ...]:
-        return get_args(self.kind) or (self.kind, Between())
-
-    @property
-    def choices(self) -> str:
-        if self._words:
-            one = f"one of {', '.join(self._words)}"
-        elif self.kind is str:
-            one = "a word"
-        else:
-            number, limits = self._range
-            one = f"a {'whole ' * (number is int)}number from {limits.low} to {limits.high}"
-        return one + ", or several with commas" * self.sweep + ", or none" * self.optional
 
 
 def settings_of(demo: Callable[..., None]) -> dict[str, Setting]:
     """Where a setting has no annotation, its default shows the type."""
-    hints, settings = get_type_hints(demo, include_extras=True), {}
-    for name, parameter in list(inspect.signature(demo).parameters.items())[1:]:
+    hints = get_type_hints(demo, include_extras=True)
+    guesses = {tuple: Numbers, list: Numbers, type(None): float | None}
+    _page, *parameters = inspect.signature(demo).parameters.values()
+    settings = {}
+    for parameter in parameters:
+        name = parameter.name
         default = parameter.default
-        guesses = {tuple: Numbers, list: Numbers, type(None): float | None}
         kind = hints.get(name) or guesses.get(type(default), type(default))
-        if optional := type(None) in get_args(kind):
+        optional = type(None) in get_args(kind)
+        if optional:
             kind = get_args(kind)[0]
         sweep = get_origin(kind) is tuple
-        settings[name] = Setting(
-            name, default, get_args(kind)[0] if sweep else kind, sweep, optional
-        )
+        if sweep:
+            kind = get_args(kind)[0]
+        settings[name] = Setting(name, default, kind, sweep=sweep, optional=optional)
     return settings
 
 
