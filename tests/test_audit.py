@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from toy import exact_distance, lin, linear, random_linear
 
 import advlab
+from advlab.auditing import masking
 from advlab.course import sources
 
 MODEL, X, Y = random_linear(60, (1, 4, 4))
@@ -108,6 +109,7 @@ MASKS = {
 
 
 @pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.slow
 def test_masking_is_named_and_does_not_change_the_number(mask):
     masked, expected = MASKS[mask]
     report = advlab.audit(masked, X, Y, eps=EPS["linf"])
@@ -120,6 +122,7 @@ def test_masking_is_named_and_does_not_change_the_number(mask):
 @pytest.mark.parametrize(
     "copies", [lambda x: x.repeat(3, 1, 1, 1), lambda x: x.repeat_interleave(3, 0)]
 )
+@pytest.mark.slow
 def test_a_vote_under_noise_is_attacked_through_its_logits(copies):
     def smoothed(x):
         owners = copies(torch.arange(len(x)).view(-1, 1, 1, 1)).flatten()
@@ -131,6 +134,7 @@ def test_a_vote_under_noise_is_attacked_through_its_logits(copies):
     assert report.robust_accuracy == pytest.approx(0.4, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_sealed_model_is_a_black_box_with_the_true_curve():
     x, y, truth = X[:20], Y[:20], exact_distance(MODEL, X, Y, "linf")[:20]
     report = advlab.audit(sealed(MODEL), x, y, eps=EPS["linf"])
@@ -156,11 +160,43 @@ def test_masking_that_is_not_overcome_gives_no_number(model):
     assert report._repr_markdown_().startswith("**Inconclusive")
 
 
+@pytest.mark.parametrize(
+    ("inputs", "wins", "losses", "found"),
+    [
+        (20, 6, 0, False),  # 30 points, but only 2.45 standard errors
+        (20, 7, 0, True),
+        (100, 20, 10, False),  # 10 points, at 1.8 standard errors
+        (100, 25, 10, True),
+        (1000, 40, 0, False),  # 6.3 standard errors, but only 4 points
+    ],
+)
+def test_one_attack_beats_another_only_by_a_large_and_significant_gap(inputs, wins, losses, found):
+    weak, strong = torch.ones(inputs), torch.ones(inputs)
+    weak[:wins] = 0
+    strong[wins : wins + losses] = 0
+    assert masking.beats(weak, strong) == found
+
+
+def test_a_masked_model_gets_the_fault_the_remedy_and_one_number_to_quote_first():
+    report = advlab.audit(
+        lambda x: MODEL((1e5 * x).round() / 1e5).softmax(1), X, Y, eps=EPS["linf"]
+    )
+    headline, wrong, did, quote, to_do = str(report).splitlines()[:5]
+    assert "got past that: its robust accuracy is 40.0%" in headline
+    assert "gradient that is zero" in wrong and "probabilities" in wrong
+    assert "It got past" in did and "BPDA" in did
+    assert "Quote a robust accuracy of 40.0%" in quote and report.plain_accuracy > 0.9
+    assert f"leaves {report.plain_accuracy:.1%}" in quote and to_do.startswith("What to do")
+    assert "Do not quote" not in str(report)
+
+
+@pytest.mark.slow
 def test_transfer_beating_the_models_own_gradient_is_found():
     report = advlab.audit(sawtooth, X, Y, eps=EPS["linf"], surrogate=MODEL)
     assert "transfer beats white box" in names(report)
 
 
+@pytest.mark.slow
 def test_one_step_beating_many_is_found():
     def honest_only_at_x(x):
         at_x = torch.isin(x, X).flatten(1).all(1, keepdim=True)
@@ -188,6 +224,7 @@ def test_a_randomised_model_gets_its_expected_accuracy_not_its_unluckiest_draw()
 def test_labels_that_do_not_match_are_a_finding():
     report = advlab.audit(MODEL, X, (Y + 1) % 4, eps=0.01)
     assert "accuracy near chance" in names(report) and report.robust_accuracy == 0
+    assert report.headline.startswith("Check the labels") and "Quote a" not in str(report)
 
 
 def test_two_classes_that_trade_places_are_a_finding_and_two_that_merge_are_not():
@@ -204,6 +241,7 @@ def test_a_list_of_pairs_is_a_data_set():
 
 
 @pytest.mark.parametrize("coin", [lambda: float(torch.rand(())), random.Random(0).random])
+@pytest.mark.slow
 def test_a_network_that_is_drawn_once_a_batch_is_noticed(coin):
     (near, x, y), far = lin(10), linear([[0, 0], [3, 4]], [0, -5])
     for seed in range(3):  # a quarter of the batches meet the network that 0.1 can fool
@@ -255,6 +293,7 @@ def test_other_forms_of_model_get_the_same_number(model, request):
 
 
 @pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.slow
 def test_a_checkpoint_gives_no_false_finding():
     with pytest.raises(ValueError, match="use_reentrant=False"):
         advlab.audit(lambda x: checkpoint(MODEL, x, use_reentrant=True), X, Y, eps=0.01)
@@ -317,6 +356,7 @@ def test_a_loader_gives_the_same_result_and_is_not_held_in_memory():
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.slow
 def test_a_resumed_audit_ends_with_the_same_result(noise, tmp_path):
     rows = []
 
@@ -381,6 +421,7 @@ def test_bad_input_names_its_cause(changes, message):
         advlab.audit(MODEL, **{"x": X, "y": Y, "eps": 0.1} | changes)
 
 
+@pytest.mark.slow
 def test_broken_defences():
     page = sources.load("extras.broken_defences").script.run(1, images=12, epochs=1)
     assert repr(page).isascii() and max(map(len, repr(page).splitlines())) <= 100

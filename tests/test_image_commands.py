@@ -86,7 +86,7 @@ def test_min_accuracy_sets_the_exit_status(capsys, monkeypatch):
 
 
 def test_resume_continues_after_an_interruption(monkeypatch):
-    def broken(_trials):
+    def broken(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("advlab.demos.plots.render", lambda picture: b"")

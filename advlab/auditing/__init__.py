@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, nullcontext
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from advlab.auditing import records
 from advlab.auditing.blocks import block_rows, blocks, remembered
+from advlab.auditing.records import Attacked, Examined, Sample
 from advlab.auditing.report import Audit, Check, Example, Record
 from advlab.auditing.subject import Subject
 from advlab.auditing.summary import summarised
-from advlab.auditing.trials import Columns, Trials
+from advlab.auditing.trials import Trials
 from advlab.core import answers, checks
 from advlab.core.adapter import Model, adapted
 from advlab.core.eval_mode import modules_in
@@ -27,6 +29,9 @@ from advlab.core.seeds import Random, derive, global_generator
 __all__ = ["Audit", "Check", "Example", "Record", "audit"]
 
 FIRST_LOOK = 16  # inputs from which the audit learns how to attack the model
+
+Progress = Callable[[int], None] | None
+Results = TypeVar("Results", bound=Attacked)
 
 
 def audit(
@@ -44,8 +49,8 @@ def audit(
     device: torch.device | str | None = None,
     checkpoints: Path | str | None = None,
     resume: bool = True,
-    progress: Callable[[int], None] | None = None,
-    sample_progress: Callable[[int], None] | None = None,
+    progress: Progress = None,
+    sample_progress: Progress = None,
 ) -> Audit:
     """Measure robust accuracy and look for gradient masking. Lecture 8; Carlini et al. 2019.
 
@@ -62,62 +67,128 @@ def audit(
     if device is None and y is None:
         device = next((p.device for m in modules_in(model) for p in m.parameters()), None)
 
-    def run(step: Callable[[Trials], Columns], name: object, part: Columns) -> Columns:
-        """A block depends on no other, so that a resumed audit ends as an unbroken one would."""
-        x, y, own = part.pop("x"), part.pop("y"), derive(seed, name)
-        work = partial(step, Trials(subject, surrogate, x, y, float(eps), norm, own, part))
-        with global_generator(own, x.device) if subject.randomised else nullcontext():
-            if checkpoints is None:
-                return work()
-            about = own, eps, norm, subject.outputs, len(subject.views)
-            logits = _signatures([(*subject.views, judge)[0], surrogate], x)
-            return remembered(work, Path(checkpoints), resume, about, x, y, *part.values(), *logits)
-
     with torch.inference_mode(False), ExitStack() as stack:
         stack.enter_context(rows_a_pass(batch_size))
         stack.enter_context(flat_gradients_expected())
-        if (first := next(stream := blocks(x, y, device), None)) is None:
+        stream = blocks(x, y, device)
+        first = next(stream, None)
+        if first is None:
             raise ValueError("x is empty; pass at least one input")
-        judge = stack.enter_context(adapted(model, first[0], seed=seed, y=first[1]))
-        subject = Subject.of(judge, first[0][:FIRST_LOOK], first[1][:FIRST_LOOK])
+        x, y = first
+        judge = stack.enter_context(adapted(model, x, seed=seed, y=y))
+        run = _Run(
+            subject=Subject.of(judge, x[:FIRST_LOOK], y[:FIRST_LOOK]),
+            surrogate=surrogate,
+            eps=float(eps),
+            norm=norm,
+            seed=seed,
+            checkpoints=None if checkpoints is None else Path(checkpoints),
+            resume=resume,
+        )
+        every, drawn = run.attack_all(chain([first], stream), sample, keep_images, progress)
+        examined = run.examine(drawn, sample_progress)
+    return summarised(
+        run.subject, every, records.on_cpu(drawn), examined, eps=run.eps, norm=norm, seed=seed
+    )
 
-        # Each input draws a ticket, and the lowest tickets so far make up the sample.
-        parts: list[Columns] = []
-        drawn: Columns = {}
-        random, highest, done = Random(derive(seed, "sample")), math.inf, 0
-        for x, y in chain([first], stream):
-            answers.require_classes(judge.traits.classes or math.inf, {"y": y})
+
+@dataclass(frozen=True)
+class _Run:
+    """An audit's two stages. Each works through its inputs a block at a time."""
+
+    subject: Subject
+    surrogate: Model | None
+    eps: float
+    norm: str
+    seed: int
+    checkpoints: Path | None
+    resume: bool
+
+    def attack_all(
+        self, stream: Iterable[tuple[Tensor, Tensor]], size: int, keep: bool, progress: Progress
+    ) -> tuple[Attacked, Sample]:
+        """The results for all inputs, with their images only if `keep`, and a sample of `size`."""
+        parts = []
+        samples: list[Sample] = []
+        random = Random(derive(self.seed, "sample"))
+        highest_ticket = math.inf
+        done = 0
+        for x, y in stream:
+            answers.require_classes(self.subject.judge.traits.classes or math.inf, {"y": y})
             tickets = random.uniform(len(x)).to(x.device)
-            kept = (tickets < highest) | keep_images
-            results = run(Trials.attack, done, {"x": x, "y": y, "kept": kept})
-            images = x.index_put((kept,), results.pop("x_adv"))
-            results |= {"y": y, "index": torch.arange(done, done := done + len(x), device=x.device)}
-            parts.append(_rows(results | ({"x_adv": images} if keep_images else {}), device="cpu"))
-            drawn = _joined([drawn, results | {"x": x, "x_adv": images, "ticket": tickets}])
-            drawn = _rows(drawn, drawn["ticket"].argsort()[:sample].sort().values)
-            highest = float(drawn["ticket"].max()) if done >= sample else math.inf
+            results = self._attack(done, x, y, needed=(tickets < highest_ticket) | keep)
+            parts.append(records.on_cpu(results if keep else _without_images(results)))
+
+            # The lowest tickets so far make up the sample.
+            index = torch.arange(done, done + len(x), device=x.device)
+            candidates = records.joined([*samples, Sample(index, tickets, x, results)])
+            lowest = candidates.ticket.argsort()[:size].sort().values
+            samples = [records.rows_of(candidates, lowest)]
+            done += len(x)
+            if done >= size:
+                highest_ticket = float(samples[0].ticket.max())
             if progress:
                 progress(done)
+        return records.joined(parts), samples[0]
 
-        examined = []
-        for rows in torch.arange(len(drawn["x"])).split(block_rows(drawn["x"])):
-            examined.append(run(Trials.examine, f"sample {rows[0]}", _rows(drawn, rows)))
-            if sample_progress:
-                sample_progress(int(rows[-1]) + 1)
-    every, sampled = _joined(parts), _rows(drawn | _joined(examined), device="cpu")
-    return summarised(subject, every, sampled, float(eps), norm, seed)
+    def examine(self, sample: Sample, progress: Progress) -> Examined:
+        parts = []
+        for rows in torch.arange(len(sample.x)).split(block_rows(sample.x)):
+            parts.append(self._examine(f"sample {rows[0]}", records.rows_of(sample, rows)))
+            if progress:
+                progress(int(rows[-1]) + 1)
+        return records.on_cpu(records.joined(parts))
+
+    def _attack(self, name: object, x: Tensor, y: Tensor, needed: Tensor) -> Attacked:
+        """Only the `needed` rows get their attacked images, so that a checkpoint stays small."""
+
+        def step(trials: Trials) -> Attacked:
+            results = trials.attack()
+            return replace(results, x_adv=results.x_adv[needed])
+
+        results = self._block(step, Attacked, name, inputs=[x, y, needed])
+        return replace(results, x_adv=x.index_put((needed,), results.x_adv))
+
+    def _examine(self, name: object, part: Sample) -> Examined:
+        inputs = [part.x, part.results.y, *records.packed(part.results).values()]
+        return self._block(lambda trials: trials.examine(part.results), Examined, name, inputs)
+
+    def _block(
+        self,
+        step: Callable[[Trials], Results],
+        kind: type[Results],
+        name: object,
+        inputs: list[Tensor],
+    ) -> Results:
+        """Run a step, or read its checkpoint. `inputs` are x, y and all else that it depends on.
+
+        A block has a seed of its own, so that a resumed audit ends as an unbroken one would.
+        """
+        subject = self.subject
+        x, y = inputs[:2]
+        seed = derive(self.seed, name)
+        trials = Trials(subject, self.surrogate, x, y, eps=self.eps, norm=self.norm, seed=seed)
+        with global_generator(seed, x.device) if subject.randomised else nullcontext():
+            if self.checkpoints is None:
+                return step(trials)
+            about = kind.__name__, seed, self.eps, self.norm, subject.outputs, len(subject.views)
+            attacked = subject.views[0] if subject.views else subject.judge
+            tensors = remembered(
+                lambda: records.packed(step(trials)),
+                self.checkpoints,
+                self.resume,
+                about,
+                *inputs,
+                *_signatures([attacked, self.surrogate], x),
+            )
+            return records.unpacked(kind, tensors)
+
+
+def _without_images(results: Attacked) -> Attacked:
+    return replace(results, x_adv=results.x_adv.new_empty(len(results.y), 0))
 
 
 def _signatures(models: list[Model | None], x: Tensor) -> list[Tensor]:
     """What tells these models from others. On blends of inputs, even their labels differ."""
     with global_generator(0, x.device):
         return [logits_of(model, (x + x.roll(1, 0)) / 2) for model in models if model is not None]
-
-
-def _rows(columns: Columns, rows: Any = slice(None), device: str | None = None) -> Columns:
-    return {name: column[rows].to(device) for name, column in columns.items()}
-
-
-def _joined(parts: Iterable[Columns]) -> Columns:
-    parts = list(filter(None, parts))
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -1,4 +1,4 @@
-"""What an audit found, as data."""
+"""What an audit found, as data and in words."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,19 @@ from advlab.core.judge import Rate
 
 NORM_NAMES = {"linf": "Linf", "l2": "L2"}
 CAVEAT = "Robust accuracy is an upper bound: a stronger attack can only lower it."
+
+# What each finding says about the model or its data, for a reader who knows none of the names.
+WRONG_SET_UP = {
+    "accuracy near chance": "is little better than guessing even without an attack",
+    "labels in another order": "seems to number its classes in another order than the labels",
+}
+MASKS = {
+    "vanished gradients": "gives a gradient that is zero or missing",
+    "softmax outputs": "returns probabilities instead of raw scores",
+    "squashed outputs": "hides its raw scores",
+    "randomised model": "answers at random to some degree",
+}
+OTHER_MASK = "gives a gradient that points the wrong way"  # if only its symptoms were found
 
 
 @dataclass(frozen=True)
@@ -47,9 +60,11 @@ class Audit:
     norm: str
     seed: int
     access: str  # "white box", or what kind of black box
+    workaround: str  # what its attacks did that ordinary ones do not
     doubt: str  # why the audit is inconclusive, if it is
     clean_accuracy: Rate
     robust_accuracy: Rate  # the worst case for each input; `.interval` is its 95% interval
+    plain_accuracy: Rate | None  # of the sample, under PGD with the model's own gradient
     attacks: dict[str, Rate]  # the accuracy that is left after each attack, in their order
     settings: dict[str, str]  # of each attack
     checks: list[Check]
@@ -88,11 +103,109 @@ class Audit:
             "true robust accuracy may be far lower. Audit the model without its defence too."
         )
 
+    @property
+    def headline(self) -> str:
+        """The conclusion in one sentence."""
+        if not self.conclusive:
+            return (
+                "Inconclusive: the model misleads attacks in a way that the audit did not get "
+                "past, so its robust accuracy is unknown."
+            )
+        if self._problems(WRONG_SET_UP):
+            return "Check the labels and the pixel range first: the model does not fit this data."
+        if self._masked:
+            return (
+                "The model can mislead ordinary attacks, but the audit got past that: its robust "
+                f"accuracy is {self.robust_accuracy:.1%}."
+            )
+        return (
+            f"The model is right on {self.clean_accuracy:.1%} of the inputs, and on "
+            f"{self.robust_accuracy:.1%} under attack."
+        )
+
+    @property
+    def explanation(self) -> dict[str, str]:
+        """What is wrong, whether the audit got past it, which number to quote and what to do."""
+        parts = {}
+        if self.findings or not self.conclusive:
+            parts["What is wrong"] = self._what_is_wrong()
+        if self._masked:
+            parts["What the audit did"] = self._what_it_did()
+        parts["Which number to quote"] = self._what_to_quote()
+        if self.findings or not self.conclusive:
+            parts["What to do"] = self._what_to_do()
+        return parts
+
+    @property
+    def _masked(self) -> bool:
+        misleads = any(finding.name not in WRONG_SET_UP for finding in self.findings)
+        return misleads or not self.conclusive
+
+    def _problems(self, words: dict[str, str]) -> str:
+        return ", and ".join(words[f.name] for f in self.findings if f.name in words)
+
+    def _what_is_wrong(self) -> str:
+        sentences = []
+        if self._problems(WRONG_SET_UP):
+            sentences.append(f"The model {self._problems(WRONG_SET_UP)}.")
+        if self._masked:
+            sentences.append(
+                f"The model {self._problems(MASKS) or OTHER_MASK}. Ordinary attacks follow the "
+                "gradient to find a harmful change, so they can fail although the model is no "
+                "safer. This is called gradient masking."
+            )
+        return " ".join(sentences)
+
+    def _what_it_did(self) -> str:
+        if self.conclusive:
+            return f"It got past the masking. Its attacks {self.workaround}."
+        return f"It did not get past the masking: {self.doubt}."
+
+    def _what_to_quote(self) -> str:
+        if not self.conclusive:
+            return (
+                f"None. These attacks leave {self.robust_accuracy:.1%} correct, but the true "
+                "robust accuracy may be far lower."
+            )
+        if self._problems(WRONG_SET_UP):
+            return "None yet. If the data is set up wrongly, both accuracies are too low."
+        budget = f"{NORM_NAMES[self.norm]} eps {self.eps:.4g}"
+        quote = f"Quote a robust accuracy of {self.robust_accuracy:.1%} at {budget}."
+        if not self._masked:
+            return f"{quote} The checks found no sign that the attacks were misled."
+        if self.plain_accuracy is None:
+            return quote
+        return (
+            f"{quote} Plain PGD, the usual attack, leaves {self.plain_accuracy:.1%} of the "
+            f"{len(self.sample)} checked inputs correct, but on this model it is not a fair test."
+        )
+
+    def _what_to_do(self) -> str:
+        if self._problems(WRONG_SET_UP):
+            return "Follow the advice under the findings, and run the audit again."
+        if not self.conclusive:
+            return (
+                "Audit the model without its defence, as a PyTorch module that returns raw scores, "
+                "or give a similar model as a surrogate. The defence itself needs an attack that "
+                "is designed for it."
+            )
+        return (
+            "Do not count the masking as a defence. If you attack this model with other tools, "
+            "follow the advice under the findings first."
+        )
+
     def __str__(self) -> str:
-        lines = [self.verdict, f"Clean accuracy:  {with_interval(self.clean_accuracy)}"]
-        lines += [f"Threat model: {self.threat_model}", CAVEAT]
+        lines = [self.headline]
+        lines += [f"{topic}: {text}" for topic, text in self.explanation.items()]
+        if self.conclusive:
+            lines.append(self.verdict)
+        lines.append(f"Clean accuracy:  {with_interval(self.clean_accuracy)}")
+        lines.append(f"Threat model: {self.threat_model}")
+        lines.append(CAVEAT)
         lines += [f"Finding: {f.name}. {f.evidence} {f.advice}" for f in self.findings]
-        return "\n".join(lines if self.findings else [*lines, "No findings."])
+        if not self.findings:
+            lines.append("No findings.")
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         robust = f"robust {self.robust_accuracy:.1%}" if self.conclusive else "inconclusive"
@@ -103,8 +216,8 @@ class Audit:
         )
 
     def _repr_markdown_(self) -> str:
-        verdict, *rest = str(self).replace("<", "&lt;").splitlines()
-        return "\n".join([f"**{verdict}**", "", *(f"- {line}" for line in rest)])
+        headline, *rest = str(self).replace("<", "&lt;").splitlines()
+        return "\n".join([f"**{headline}**", "", *(f"- {line}" for line in rest)])
 
 
 def with_interval(rate: Rate) -> str:

@@ -3,6 +3,7 @@
 import base64
 from html import escape
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from advlab.core.console import require
@@ -10,25 +11,27 @@ from advlab.demos.page import Images, Page, Table
 from advlab.demos.terminal import format_art, format_cell
 
 NOTICE_STYLE = "border-left: 6px solid #e69f00; padding: .4em .8em"
+PHONE_WIDTH = 40  # characters of a table that fit on a phone, with the gaps between its columns
 
 
-def render_page(template: str, **values: Any) -> str:
-    """Fill a template from `templates/`. All values are escaped.
+def render_page(template: Path | str, **values: Any) -> str:
+    """Fill a Jinja template, which may extend the `base.html` here. All values are escaped.
 
-    Its filters: `png` turns PNG bytes into an image address, `cell` formats a number, and `table`
-    writes a Table.
+    It can use two filters: `png` turns PNG bytes into an image address, and `table` writes a Table.
     """
-    jinja2, markupsafe = require("jinja2", "report"), require("markupsafe", "report")
+    template = Path(__file__).with_name("templates") / template
+    jinja2 = require("jinja2", "report")
+    markupsafe = require("markupsafe", "report")
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("advlab.demos"),
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"png": data_address, "cell": format_cell}
+    environment.filters["png"] = data_address
     environment.filters["table"] = lambda table: markupsafe.Markup(table_html(table))
-    return environment.get_template(template).render(**values)
+    return environment.get_template(template.name).render(**values)
 
 
 def data_address(png: bytes) -> str:
@@ -36,21 +39,38 @@ def data_address(png: bytes) -> str:
 
 
 def table_html(table: Table) -> str:
-    def line(tag: str, cells: list) -> str:
-        aligned = (
-            f'<{tag} style="text-align: {"left" if is_text else "right"}">'
-            f"{escape(format_cell(cell))}</{tag}>"
-            for cell, is_text in zip(cells, table.text_columns, strict=True)
-        )
-        return f"<tr>{''.join(aligned)}</tr>\n"
+    """Each cell carries its column's name, so that a phone can show a wide table row by row."""
+    sides = ["left" if is_text else "right" for is_text in table.text_columns]
 
+    def line(tag: str, cells: list) -> str:
+        parts = []
+        for cell, column, side in zip(cells, table.columns, sides, strict=True):
+            attributes = f'data-label="{escape(column)}" style="text-align: {side}"'
+            parts.append(f"<{tag} {attributes}>{escape(format_cell(cell))}</{tag}>")
+        return f"<tr>{''.join(parts)}</tr>\n"
+
+    kind = "wide" if _least_width(table) > PHONE_WIDTH else "narrow"
+    head = line("th", table.columns)
     body = "".join(line("td", row) for row in table.rows)
-    return f"<p><b>{escape(table.title)}</b></p>\n<table>{line('th', table.columns)}{body}</table>"
+    return (
+        f'<p class="table-title"><b>{escape(table.title)}</b></p>\n'
+        f'<table class="{kind}"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    )
+
+
+def _least_width(table: Table) -> int:
+    """In characters, if the cells wrap at every space."""
+    width = 0
+    for column in zip(table.columns, *table.rows, strict=True):
+        words = " ".join(map(format_cell, column)).split()
+        width += max(map(len, words), default=0) + 1
+    return width
 
 
 def page_html(page: Page) -> str:
     """The page with its pictures or, without matplotlib, with the terminal's ASCII art."""
-    can_draw, parts = find_spec("matplotlib"), [f"<h4>{escape(page.heading)}</h4>"]
+    can_draw = find_spec("matplotlib")
+    parts = [f"<h4>{escape(page.heading)}</h4>"]
     for block in page.blocks:
         if isinstance(block, Table):
             parts.append(table_html(block))
@@ -63,9 +83,9 @@ def page_html(page: Page) -> str:
     if can_draw:
         from advlab.demos.plots import render
 
-        parts += [
-            f'<img src="{data_address(render(picture))}" alt="{escape(picture.title)}" '
-            'style="max-width: min(100%, 44em)">'
-            for picture in page.pictures
-        ]
+        for picture in page.pictures:
+            parts.append(
+                f'<img src="{data_address(render(picture))}" alt="{escape(picture.title)}" '
+                'style="max-width: min(100%, 44em)">'
+            )
     return "\n".join(parts)

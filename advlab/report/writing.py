@@ -34,7 +34,7 @@ def report_files(
     for page in pages:
         files |= _exports(page)
     files["index.html"] = render_page(
-        "report.html",
+        Path(__file__).with_name("report.html"),
         sections=[_section(page, verdicts) for page in sorted(pages, key=_lecture_order)],
         verdicts=verdicts,
         moved=moved,
