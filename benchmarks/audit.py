@@ -95,7 +95,7 @@ def compare_audit(everything: Subjects, peer_images: int) -> None:
 
 
 def audit_masks() -> None:
-    a, b, c = models.load_model_a(), *map(models.load_surrogate, ("A2", "other CNN"))
+    a, b, c = models.load_model_a(), *map(models.load, ("a2", "other"))
     front, back = (
         nn.Sequential(*layers) for layers in (list(a.children())[:3], list(a.children())[3:])
     )

@@ -54,7 +54,7 @@ def load_world(mnist: Path | None, seed: int) -> World:
         calibration = adv_data.make_digits(NORMAL, seed=derive(seed, "calibration"))
         test = adv_data.make_digits(10_000, seed=derive(seed, "detection"))
         return World(
-            "digits", models.load_model_a(seed), lambda: models.load_surrogate("A2", seed),
+            "digits", models.load_model_a(seed), lambda: models.load("a2", seed),
             calibration, test, eps=0.08, deep_eps=0.15,
         )  # fmt: skip
     training, (x, y) = load_mnist(mnist, "train"), load_mnist(mnist, "test")

@@ -247,7 +247,7 @@ def test_other_files_are_neither_loaded_nor_replaced(detector, tmp_path):
 
 
 def test_the_extra_on_a_small_scale(model_a, monkeypatch):
-    monkeypatch.setattr("models.load_surrogate", lambda *_: model_a)
+    monkeypatch.setattr("models.load", lambda *_: model_a)
     small = {"mutants": 30, "normal": 100, "images": 5}
     changes = [{"rates": (0.05,), "mutants": 5}, {}, {"images": 20, "own_mutants": 2}]
     pages = [extra.script.run(n, **small | change) for n, change in enumerate(changes, 1)]

@@ -1,129 +1,132 @@
-"""A hash of everything that some objects hold and run: attributes, code, closures and globals."""
+"""A hash of all that a training depends on, if it is made of code that we know.
 
-import dis
+We know torch by its version, advlab by its source files, and models.py function by function, so
+that an edit there retrains only the models that it touches. Any other code, such as a notebook's
+class or a hook, might depend on anything. It has no fingerprint, and is trained every time.
+"""
+
 import hashlib
 import inspect
+import opcode
+import platform
 import sys
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-# Read on import, so that they describe the code that runs even if a file is edited later.
-_PACKAGE = Path(__file__).parents[1]
-SOURCES = {
-    ".".join(["advlab", *path.relative_to(_PACKAGE).with_suffix("").parts]): path.read_bytes()
-    for path in sorted(_PACKAGE.rglob("*.py"))
-    if path.relative_to(_PACKAGE).parts[0] not in ("cli", "demos", "report")
-}
-# The versions of Python and torch settle what the functions and classes of these packages do.
-LIBRARIES = {"torch", "math", "builtins", "collections", "copyreg", "functools", "types", "typing"}
-# Code with these names may read what no walk from object to object can reach.
-TORCH_READERS = ("load", "from_file", "load_state_dict_from_url")
-OUTSIDE = ("open", "input", "eval", "exec", "globals", "__import__", *TORCH_READERS)
-HEAP_TYPE = 1 << 9  # the flag of a class that is made at run time
+PLAIN = (type(None), type(...), bool, int, float, str, bytes, slice, torch.dtype, torch.device)
+# A function that uses one of these names may read a file, or a variable that it does not name.
+READERS = {"open", "load", "from_file", "hub", "input", "eval", "exec", "globals", "__import__"}
 
 
-def fingerprint(value: object, names: Mapping[int, str]) -> str | None:
-    """None if something is out of sight. A tensor whose id is in `names` goes by that name."""
-    digest = hashlib.sha256()
-    seen: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
+class Unknown(Exception):
+    """We cannot tell all that this depends on."""
 
-    def add(item: object) -> None:
-        if item is None or type(item) in (bool, int, float, str):
-            digest.update(ascii(item).encode() + b",")
-        elif isinstance(item, bytes):
-            digest.update(b"%d:" % len(item) + item)
-        elif id(item) in seen:
-            digest.update(b"@%d," % seen[id(item)][0])
-        else:
-            if not isinstance(item, tuple | frozenset):  # equal ones are shared or not by chance
-                seen[id(item)] = len(seen), item
-            digest.update(b"(")
-            for part in _parts(item, names):
-                add(part)
-            digest.update(b")")
+
+def _hash_of_advlab() -> str:
+    paths = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+_ADVLAB_AT_IMPORT = _hash_of_advlab()
+
+
+def fingerprint(model: nn.Module, recipe: object) -> str | None:
+    """The hash of the model, but for the values of its weights, and of the recipe."""
+    weights = {id(tensor): name for name, tensor in model.state_dict(keep_vars=True).items()}
+    machine = [sys.version, platform.machine(), torch.backends.cpu.get_cpu_capability()]
+    library = [str(torch.__version__), torch.backends.mkldnn.enabled, _global_hooks()]
+    described: list[object] = []
+
+    def describe(item: Any) -> object:
+        if type(item) in PLAIN:
+            return item
+        if isinstance(item, type | FunctionType):
+            if item in described:  # code may refer to itself
+                return "again", described.index(item)
+            described.append(item)
+        return [describe(part) for part in _parts(item, weights)]
 
     try:
-        add(value)
-    except Exception:  # `_parts` gave up, or a user's object did
+        description = describe([machine, library, model, recipe])
+    except Exception:  # Unknown, or an object that cannot even be looked at
         return None
-    return digest.hexdigest()
+    return hashlib.sha256(ascii(description).encode()).hexdigest()
 
 
-def _parts(item: Any, names: Mapping[int, str]) -> Iterator[object]:
-    if type(item) in (tuple, list, set, frozenset, dict):
-        yield type(item).__name__
-        entries = item.items() if isinstance(item, dict) else item
-        yield from sorted(item, key=repr) if isinstance(item, set | frozenset) else entries
-    elif isinstance(item, Tensor):
-        yield type(item), str((item.dtype, item.device, item.shape, item.stride()))
-        yield item.requires_grad, item._backward_hooks, vars(item)
-        yield names.get(id(item)) or item.detach().cpu().flatten().view(torch.uint8).numpy()
-    elif isinstance(item, np.ndarray | np.generic) and not item.dtype.hasobject:
-        yield str(item.dtype), item.shape, item.tobytes()
-    elif isinstance(item, torch.dtype | torch.device | torch.memory_format | type(...)):
-        yield repr(item)
-    elif isinstance(item, property):
-        yield item.fget, item.fset
-    elif isinstance(item, staticmethod | classmethod) or inspect.ismethod(item):
-        yield type(item), item.__func__, getattr(item, "__self__", None)
-    elif isinstance(item, CodeType):
-        yield item.co_code, item.co_consts, item.co_names, item.co_varnames
-    elif inspect.ismodule(item) or inspect.isclass(item) or inspect.isroutine(item):
-        yield from _code_parts(item)
-    else:  # whatever pickling would store, and what the object might hide from it
-        state = item.__reduce_ex__(4)
-        if isinstance(state, str):
-            raise TypeError("only its name is known")
-        yield from (list(part) if isinstance(part, Iterator) else part for part in state)
-        yield None if _home(type(item)) in LIBRARIES else getattr(item, "__dict__", None)
-
-
-def _code_parts(item: Any) -> Iterator[object]:
-    """The parts of a module, class or function."""
-    home = _home(item)
-    yield home, item.__name__, getattr(item, "__qualname__", None)
-    if inspect.isfunction(item):
-        cells = [cell.cell_contents for cell in item.__closure__ or ()]
-        yield cells, item.__defaults__, item.__kwdefaults__, vars(item)
-    if home == "advlab":
-        yield SOURCES
-    elif home in LIBRARIES:
-        yield getattr(item, "__module__", None), getattr(item, "forward", None)
-    elif inspect.isfunction(item):
-        used = {name: item.__globals__.get(name) for name in _globals_read(item.__code__)}
-        yield item.__code__, used
-    elif inspect.isclass(item) or inspect.ismodule(item):
+def _parts(item: Any, weights: dict[int, str]) -> list[object]:
+    if type(item) in (list, tuple):
+        return [type(item).__name__, *item]
+    if type(item) in (set, frozenset):
+        return ["set", *sorted(item, key=repr)]
+    if type(item) in (dict, OrderedDict):
+        return ["dict", *item.items()]
+    if type(item) in (Tensor, nn.Parameter):
+        values = weights.get(id(item)) or _hash_of_values(item)
+        layout = [item.dtype, item.device, tuple(item.shape), item.stride()]
+        return [values, layout, item.requires_grad, item._backward_hooks]
+    if isinstance(item, nn.Module):
+        return [type(item), vars(item)]
+    if isinstance(item, CodeType):
+        return [item.co_code, item.co_consts, item.co_names, item.co_varnames]
+    if inspect.isfunction(item) and item.__globals__.get("__name__") == "models":
+        return _function_parts(item)
+    if inspect.isclass(item) and item.__module__ == "models":
         members = vars(item).items()
-        yield {k: v for k, v in members if not k.startswith("__") or inspect.isroutine(v)}
-        yield getattr(item, "__bases__", None)
-    else:
-        raise TypeError("compiled code cannot be read")
+        own = {name: value for name, value in members if callable(value) or name[:2] != "__"}
+        return [item.__bases__, own]
+    return _library_parts(item)
 
 
-def _home(item: Any) -> str:
-    """The package that holds its code. A decorated function claims another `__module__`."""
-    if inspect.isfunction(item):
-        return item.__globals__.get("__name__", "").partition(".")[0]
-    owner = getattr(item, "__objclass__", item)
-    module = getattr(owner, "__module__", None) or item.__name__
-    if inspect.isclass(item) and item.__flags__ & HEAP_TYPE:
-        # A class made by `exec` or a factory names a module that does not hold it.
-        module = module if getattr(sys.modules.get(module), item.__name__, None) is item else ""
-    return module.partition(".")[0]
+def _function_parts(function: FunctionType) -> list[object]:
+    """A function of models.py, with the settings, functions and modules that it names."""
+    names = sorted(_names_in(function.__code__))
+    named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, closure, named]
 
 
-def _globals_read(code: CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        if step.opname == "IMPORT_NAME" or step.argval in (OUTSIDE if is_global else TORCH_READERS):
-            raise TypeError("it may read anything")
-        if is_global:
-            yield step.argval
-        elif isinstance(step.argval, CodeType):
-            yield from _globals_read(step.argval)
+def _names_in(code: CodeType) -> set[str]:
+    names = set(code.co_names)
+    if names & READERS or opcode.opmap["IMPORT_NAME"] in code.co_code[::2]:
+        raise Unknown
+    for inner in filter(inspect.iscode, code.co_consts):
+        names |= _names_in(inner)
+    return names
+
+
+def _library_parts(item: Any) -> list[object]:
+    """A module of torch, math or advlab, or a class or function that such a module holds."""
+    module = item if inspect.ismodule(item) else sys.modules[item.__module__]
+    if item is not module and item is not getattr(module, item.__name__):
+        raise Unknown
+    package = module.__name__.partition(".")[0]
+    if package in ("torch", "math", "builtins"):
+        return [module.__name__, item.__name__]
+    # After an edit, there is no telling whether the old source runs or the new.
+    if package == "advlab" and _hash_of_advlab() == _ADVLAB_AT_IMPORT:
+        return [module.__name__, item.__name__, _ADVLAB_AT_IMPORT]
+    raise Unknown
+
+
+def _hash_of_values(tensor: Tensor) -> str:
+    values = tensor.detach().cpu().contiguous().flatten()
+    return hashlib.sha256(values.view(torch.uint8).numpy().data).hexdigest()
+
+
+def _global_hooks() -> list[object]:
+    """The hooks on every layer and every optimiser, but for our own, which only look."""
+    registries = vars(nn.modules.module) | vars(sys.modules["torch.optim.optimizer"])
+    hooks = []
+    for name, registry in registries.items():
+        if name.startswith("_global_") and name.endswith("_hooks"):
+            hooks += list(registry.values())
+    return [hook for hook in hooks if not _is_advlabs(hook)]
+
+
+def _is_advlabs(hook: object) -> bool:
+    return str(getattr(hook, "__module__", "")).startswith("advlab.")

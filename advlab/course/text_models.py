@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-import torch
 from torch import Tensor
 
-from advlab.course.training import train
+from advlab.core.seeds import global_generator
+from advlab.course import sources
+from advlab.course.training import train_once
 from advlab.text.networks import CharCNN, WordCNN, alphabet_of, vocabulary_of
 
 TextCNN = TypeVar("TextCNN", CharCNN, WordCNN)
 
+BATCH = 64
+LEARNING_RATE = 0.01
 FEWEST_STEPS = 150  # a small corpus needs more epochs
 
 
@@ -28,7 +31,10 @@ def train_char_cnn(texts: list[str], y: Tensor, classes: int, *, seed: int = 0) 
 def _train(
     name: str, network: Callable[[], TextCNN], texts: list[str], y: Tensor, seed: int, epochs: int
 ) -> TextCNN:
-    with torch.random.fork_rng(devices=[]):  # this copy only encodes
+    with global_generator(seed):  # this copy only encodes
         ids = network().encode(texts)
-    epochs = max(epochs, math.ceil(FEWEST_STEPS / math.ceil(len(texts) / 64)))
-    return cast(TextCNN, train(name, network, ids, y, seed=seed, epochs=epochs, lr=0.01))
+    steps_an_epoch = math.ceil(len(texts) / BATCH)
+    epochs = max(epochs, math.ceil(FEWEST_STEPS / steps_an_epoch))
+    settings = {"epochs": epochs, "batch": BATCH, "lr": LEARNING_RATE}
+    fit = sources.load("models").fit
+    return cast(TextCNN, train_once(name, network, fit, ids, y, seed, settings))
