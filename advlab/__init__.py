@@ -1,7 +1,15 @@
 """Adversarial attacks that read like the lecture. `_exports.py` lists the public names."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+# pip checks this when it installs advlab, but the scripts run from a clone with no install.
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit(
+        f"advlab needs Python 3.10 or later, and this is Python {sys.version.split()[0]}; "
+        "install a newer one from python.org, and make the environment again with it"
+    )
 
 if TYPE_CHECKING:
     from advlab import features as features

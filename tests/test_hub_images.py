@@ -10,12 +10,16 @@ import torch
 import transformers
 from PIL import Image
 
+from advlab.cli import attack
 from advlab.cli.loading.networks import load_network
 from advlab.cli.loading.photos import open_photo, png_bytes
 
-pytestmark = pytest.mark.skipif(
-    not transformers.is_torch_available(), reason="this torch needs transformers<5"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not transformers.is_torch_available(), reason="this torch needs transformers<5"
+    ),
+]
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 24, 3), dtype=np.uint8))
 NORMALISING = {
@@ -46,7 +50,8 @@ def test_a_model_gets_its_own_preprocessing_and_true_colours(settings, tmp_path)
     original, network = saved(tmp_path, settings), load_network(str(tmp_path))
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
     expected = original(**processor(PHOTO, return_tensors="pt")).logits
-    assert torch.allclose(network.logits(x := network.pixels(PHOTO)[None]), expected, atol=1e-5)
+    x = network.pixels(PHOTO)[None]
+    assert torch.allclose(network.logits(x), expected, atol=1e-5)
     assert torch.equal(network.pixels(open_photo(io.BytesIO(png_bytes(x[0])))), x[0])
     orange = network.pixels(Image.new("RGB", (30, 30), (255, 102, 0)))
     assert orange[:, 8, 8].tolist() == pytest.approx([1, 0.4, 0])
@@ -83,17 +88,43 @@ def test_pickled_weights_are_refused_without_a_request_to_convert_them(tmp_path,
     assert not requests
 
 
-def test_a_timm_model_gets_its_own_preprocessing_and_names(tmp_path, monkeypatch):
-    timm = pytest.importorskip("timm")  # it needs torchvision
-    original = timm.create_model("resnet10t", channels=(4, 4, 4, 4)).eval()
+@pytest.fixture
+def timm_model(tmp_path, monkeypatch):
+    """A tiny ResNet for ImageNet's classes, which the hub seems to hold under any name."""
+    timm = pytest.importorskip("timm")  # it needs torchvision; .ci/run installs both
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = timm.create_model("resnet10t", channels=(4, 4, 4, 4), zero_init_last=False).eval()
+    model.fc.bias.data.zero_()  # or it would decide the answer, whatever the photo
+    folder = tmp_path / "hub"
     arguments = {"model_args": {"channels": (4, 4, 4, 4)}, "safe_serialization": True}
-    timm.models._hub.save_for_hf(original, tmp_path, **arguments)
+    timm.models._hub.save_for_hf(model, folder, **arguments)
     for module in huggingface_hub, timm.models._hub:
         monkeypatch.setattr(
-            module, "hf_hub_download", lambda repo_id, filename, **_: str(tmp_path / filename)
+            module, "hf_hub_download", lambda repo_id, filename, **_: str(folder / filename)
         )
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return model, transform
+
+
+def test_a_timm_model_gets_its_own_preprocessing_and_names(timm_model):
+    original, transform = timm_model
     network = load_network("timm/tiny")
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(original))
     expected = original(transform(PHOTO)[None])
     assert torch.allclose(network.logits(network.pixels(PHOTO)[None]), expected, atol=1e-5)
     assert network.class_index("n02123045") == network.class_index("tabby cat") == 281
+
+
+def test_the_attack_command_fools_its_default_timm_model(timm_model, tmp_path, capsys):
+    """timm's own model judges the saved file, with none of advlab's code between them."""
+    original, transform = timm_model
+    _resize, _crop, to_tensor, normalise = transform.transforms
+    PHOTO.save(tmp_path / "photo.png")
+    assert not attack.main([str(tmp_path / "photo.png"), "--eps", "32/255", "--out", str(tmp_path)])
+    assert "timm/" in capsys.readouterr().out
+    clean = transform(PHOTO)
+    with Image.open(tmp_path / "photo-adversarial.png") as png:
+        attacked = normalise(to_tensor(png))
+    change = (attacked - clean) * normalise.std[:, None, None]
+    assert change.abs().max() < 32.5 / 255
+    assert original(attacked[None]).argmax() != original(clean[None]).argmax()

@@ -17,11 +17,11 @@ COMMANDS = {
 
 
 def main() -> None:
+    listing = "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="advlab",
         usage="advlab COMMAND [options]",
-        description="Adversarial examples: the lecture's demos and tools.\n\ncommands:\n"
-        + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        description=f"Adversarial examples: the lecture's demos and tools.\n\ncommands:\n{listing}",
         epilog="`advlab COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

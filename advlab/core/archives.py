@@ -14,7 +14,9 @@ MOST_BYTES = 2**34  # unpacked
 
 
 def npz_bytes(arrays: Mapping[str, Any], compressed: bool = False) -> bytes:
-    (np.savez_compressed if compressed else np.savez)(file := io.BytesIO(), **arrays)
+    save = np.savez_compressed if compressed else np.savez
+    file = io.BytesIO()
+    save(file, **arrays)
     return file.getvalue()
 
 
@@ -23,8 +25,8 @@ def open_npz(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     """Each array is read when it is asked for. A damaged file raises ValueError."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            entries = zipfile.ZipFile(file).infolist()
-            if (size := sum(entry.file_size for entry in entries)) > MOST_BYTES:
+            size = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
+            if size > MOST_BYTES:
                 raise ValueError(f"it unpacks to {size} bytes, and the limit is {MOST_BYTES}")
             yield arrays
     except (EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:

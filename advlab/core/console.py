@@ -1,5 +1,6 @@
 """What every command shares: progress, optional libraries, and errors without a traceback."""
 
+import errno
 import importlib
 import io
 import os
@@ -53,19 +54,32 @@ def run_and_exit(command: Callable[[], int | None]) -> None:
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    status, at_once = None, False
+    status = 0
+    at_once = False
     try:
-        status = command()
+        status = command() or 0
         sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        at_once = True
     except KeyboardInterrupt:
         if interactive():
             raise  # so that the rest of the cell, and the cells after it, stop too
         progress("interrupted")
-        status, at_once = 130, True
+        status = 130
+        at_once = True
     except (ValueError, OSError) as error:
-        progress(f"error: {error}")
-        status = 2
-    if not interactive():
-        (os._exit if at_once else sys.exit)(status or 0)  # _exit does not wait for threads
+        if _is_closed_pipe(error):  # the reader, such as `head`, has seen enough
+            at_once = True
+        else:
+            progress(f"error: {error}")
+            status = 2
+    if interactive():
+        return
+    if at_once:
+        os._exit(status)  # which does not wait for threads
+    sys.exit(status)
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows reports it as an invalid argument. A bad file name does too, but carries the name."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)

@@ -21,8 +21,12 @@ MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, Rec
 
 
 def environment() -> dict[str, Any]:
-    versions = {"python": platform.python_version(), "torch": torch.__version__}
-    return {"versions": versions | {"numpy": np.__version__}, "platform": platform.platform()}
+    versions = {
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "numpy": np.__version__,
+    }
+    return {"versions": versions, "platform": platform.platform()}
 
 
 def summarise(pages: Sequence[Page]) -> dict[str, Any]:
