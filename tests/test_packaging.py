@@ -85,7 +85,14 @@ def test_a_closed_pipe_ends_a_script_quietly():
         assert b"Error" not in run.stderr.read() and run.wait() == 0
 
 
-LAYERS = ["core", "attacks", "search", "auditing text mutation features targets", "demos"]
+LAYERS = [
+    "algorithms",
+    "core",
+    "attacks",
+    "search",
+    "auditing text mutation features targets",
+    "demos",
+]
 LAYERS += ["course", "report", "cli __main__", "adv_data models extras"]
 
 

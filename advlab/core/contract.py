@@ -19,9 +19,10 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.adapter import adapted
-from advlab.core.options import OptionRule
+from advlab.core.goal import BatchLoss
+from advlab.core.options import Between, OptionRule
 from advlab.core.oracle import Oracle
-from advlab.core.rows import for_each_chunk, rows_of
+from advlab.core.rows import for_each_chunk
 from advlab.core.seeds import derive, global_generator, seed_for
 
 Body = TypeVar("Body", bound=Callable[..., Tensor])
@@ -72,9 +73,12 @@ def _checked(value: Any, name: str, hint: Any, x: Tensor, y: Tensor) -> Any:
     parts = get_args(hint)
     if type(None) in parts:
         return None if value is None else _checked(value, name, parts[0], x, y)
-    return (
-        parts[-1].apply(value, name, x, y) if parts and isinstance(parts[-1], OptionRule) else value
-    )
+    rule = parts[-1] if parts else None
+    if isinstance(rule, Between):
+        return rule.checked(value, name, parts[0])
+    if isinstance(rule, OptionRule):
+        return rule.apply(value, name, x, y)
+    return value
 
 
 def _in_chunks(
@@ -100,7 +104,11 @@ def splits_its_own_passes(body: Body) -> Body:
 
 
 def options_for(rows: Tensor | slice, options: dict[str, Any]) -> dict[str, Any]:
-    return {k: rows_of(v, rows) if isinstance(v, Tensor) else v for k, v in options.items()}
+    """The options for some of the rows."""
+    return {
+        name: value[rows] if isinstance(value, Tensor | BatchLoss) else value
+        for name, value in options.items()
+    }
 
 
 def _as_given(x_adv: Tensor, x: Tensor, given: Any, has_budget: bool) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from advlab.algorithms import carlini_wagner
 from advlab.core.answers import Rounding
 from advlab.core.rows import rows_of
 
@@ -34,14 +35,42 @@ def flat_gradients_expected() -> Iterator[None]:
 
 def margin(logits: Tensor, label: Tensor) -> Tensor:
     """Z_label - max over i != label of Z_i: positive exactly when `label` is predicted."""
-    index = label.reshape(-1, 1)
-    return logits.gather(1, index)[:, 0] - logits.scatter(1, index, -math.inf).max(1).values
+    return carlini_wagner.margin(logits, label.flatten())
 
 
 def leading_rivals(logits: Tensor, y: Tensor, most: int) -> Tensor:
     """The wrong classes with the largest logits, (N, at most `most`), largest first."""
     others = logits.detach().scatter(1, y[:, None], -math.inf)
     return others.topk(min(most, logits.shape[1] - 1)).indices
+
+
+@dataclass(frozen=True)
+class BatchLoss:
+    """A user's `function(logits, y)`, for some `rows` of the batch. Index it to select rows.
+
+    The function is always shown the whole batch, even while an attack works on a part. It may
+    hold values of its own for each row, as TRADES holds the clean probabilities.
+    """
+
+    function: Callable[..., Tensor]
+    y: Tensor
+    rows: Tensor
+
+    def __getitem__(self, rows: Tensor | slice) -> "BatchLoss":
+        return BatchLoss(self.function, self.y, self.rows[rows])
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        blank = logits.new_zeros(len(self.y), logits.shape[1])
+        losses = self.function(blank.index_copy(0, self.rows, logits), self.y)
+        if not isinstance(losses, Tensor) or losses.shape != self.y.shape:
+            seen = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else repr(losses)
+            raise ValueError(
+                f"loss returned {seen:.60}; it must return one value for each input, "
+                f'({len(self.y)},): pass reduction="none", and sum over the classes if need be'
+            )
+        if logits.requires_grad and not losses.requires_grad:
+            raise ValueError("loss has no gradient; compute it from the logits that it is given")
+        return losses[self.rows]
 
 
 @dataclass(frozen=True)
@@ -70,8 +99,10 @@ class Goal:
         """How far the logits are from the boundary: negative once they are past it (§6.3)."""
         return margin(logits, self.y) if self.target is None else -margin(logits, self.target)
 
-    def loss(self, logits: Tensor, kind: str = "ce") -> Tensor:
+    def loss(self, logits: Tensor, kind: str | Callable[..., Tensor] = "ce") -> Tensor:
         """What the attacker maximises, for each row: cross-entropy (§4.1) or -margin (§6.6)."""
+        if callable(kind):
+            return kind(logits)
         if kind == "margin":
             return -self.margin(logits)
         if self.target is None:
