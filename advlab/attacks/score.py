@@ -19,7 +19,7 @@ from advlab.core.options import (
     Amounts,
     AtLeastOne,
     Loss,
-    Positive,
+    Scale,
     Seed,
     Share,
     Start,
