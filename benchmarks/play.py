@@ -10,12 +10,15 @@ from typing import Any
 from advlab.cli.play.screens import Screens
 
 AMOUNTS = {"noise": 0.1, "fgsm": 0.1, "pgd": 0.1, "cw": 30, "deepfool": 0, "l0": 40, "sticker": 4}
+ONLY_NORM = {"deepfool": "l2", "l0": "l0", "sticker": "l0"}
 
 
 def report(name: str, screen: Callable[..., Any], questions: Iterable[dict[str, Any]]) -> None:
-    wall, cpu = [], []
+    wall = []
+    cpu = []
     for question in questions:
-        began, cpu_began = time.perf_counter(), time.process_time()
+        began = time.perf_counter()
+        cpu_began = time.process_time()
         json.dumps(screen(**question))
         wall.append(time.perf_counter() - began)
         cpu.append(time.process_time() - cpu_began)
@@ -32,7 +35,9 @@ def main() -> None:
     ]
     print("screen     median    most  most CPU")
     for attack, amount in AMOUNTS.items():
-        options = {"attack": attack, "amount": amount, "place": [8, 8]}
+        options = {"attack": attack, "amount": amount, "place": [6, 6]}
+        if attack in ONLY_NORM:
+            options["norm"] = ONLY_NORM[attack]
         report(attack, screens.attack, (problem | options for problem in problems))
     options = {"eps": 0.1, "stride": 0.125, "at_random": False}
     report("steps", screens.steps, (problem | options for problem in problems))

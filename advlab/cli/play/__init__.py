@@ -22,10 +22,16 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--port", type=int, default=0, help="by default, any that is free")
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument(
+        "--attack",
+        metavar="FILE.py:FUNCTION",
+        help="offer your own function(model, x, y, eps) beside our attacks",
+    )
     args = parser.parse_args(argv)
     from advlab.cli.play.screens import Screens
+    from advlab.demos import OwnAttack
 
-    screens = Screens()
+    screens = Screens(OwnAttack.load(args.attack) if args.attack else None)
     try:
         server = Server(args.port, screens)
     except (OSError, OverflowError) as error:
@@ -46,7 +52,8 @@ class Server(ThreadingTCPServer):
 
     def __init__(self, port: int, screens: object) -> None:
         super().__init__(("127.0.0.1", port), Handler)
-        self.screens, self.models_in_use = screens, threading.Lock()
+        self.screens = screens
+        self.models_in_use = threading.Lock()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -63,7 +70,8 @@ class Handler(BaseHTTPRequestHandler):
         return True
 
     def do_GET(self) -> None:
-        if (file := FILES.get("/page.html" if self.path == "/" else self.path)) is None:
+        file = FILES.get("/page.html" if self.path == "/" else self.path)
+        if file is None:
             return self.send_error(404)
         return self.reply(200, KINDS[file.suffix], file.read_bytes())
 
@@ -78,10 +86,10 @@ class Handler(BaseHTTPRequestHandler):
         try:
             options = json.loads(self.rfile.read(int(length)))
             with self.server.models_in_use:
-                status, answer = 200, getattr(self.server.screens, self.path[1:])(**options)
+                answer = getattr(self.server.screens, self.path[1:])(**options)
         except (ValueError, TypeError, RuntimeError, OverflowError) as error:
-            status, answer = 400, {"message": str(error)}
-        return self.reply(status, "application/json", json.dumps(answer).encode())
+            return self.reply(400, "application/json", json.dumps({"message": str(error)}).encode())
+        return self.reply(200, "application/json", json.dumps(answer).encode())
 
     def reply(self, status: int, kind: str, body: bytes) -> None:
         self.send_response(status)

@@ -1,126 +1,120 @@
 // The controls: each change becomes a question to the server.
 
+import { ATTACKS, STEPS, addOwnAttack, describe, sliderOf } from "./attacks.js";
+import { $, COLOURS, element, grey, say } from "./elements.js";
 import { SIDE, clearPad, onDrawn } from "./pad.js";
-import {
-  $,
-  COLOURS,
-  element,
-  grey,
-  say,
-  showAttack,
-  showReview,
-  showStep,
-  showSteps,
-} from "./screens.js";
+import { forgetSteps, showAttack, showReview, showStep, showSteps } from "./screens.js";
 
-// A slider is [its name, the least, the most, its step, its first value].
-const EPS = { linf: ["ε", 0.005, 0.3, 0.005, 0.08], l2: ["ε", 0.05, 3, 0.05, 0.8] };
-const ATTACKS = {
-  noise: { norm: true, slider: EPS, about: "Each pixel moves up or down at random (§1.1)." },
-  fgsm: { norm: true, target: true, slider: EPS, about: "One step along the gradient (§4.1)." },
-  pgd: { norm: true, target: true, slider: EPS, about: "Twenty steps inside the ball (§5.1)." },
-  cw: {
-    norm: true,
-    target: true,
-    slider: ["κ", 0, 30, 1, 0],
-    about: "The smallest change that ends κ past the boundary (§6).",
-  },
-  deepfool: { about: "Walks to the nearest boundary (§7.2)." },
-  l0: {
-    target: true,
-    slider: ["Pixels", 1, 40, 1, 20],
-    about: "Turns one pixel at a time black or white (§7.1).",
-  },
-  sticker: {
-    target: true,
-    slider: ["Side", 1, 8, 1, 4],
-    about: "Click on one of the large images to move the sticker (§10.5).",
-  },
-};
+const SHOW = { attack: showAttack, steps: showSteps, review: showReview };
+const PICKS = 10; // digits on offer at a time
 
 async function post(path, question) {
   const headers = { "Content-Type": "application/json" };
-  const response = await fetch(path, {
-    method: "POST",
-    headers,
-    body: JSON.stringify(question),
-  }).catch(() => {
+  let response;
+  try {
+    response = await fetch(path, { method: "POST", headers, body: JSON.stringify(question) });
+  } catch {
     throw new Error("The playground has stopped. Run advlab play again.");
-  });
-  const answer = await response.json().catch(() => ({ message: "That is too long to send." }));
+  }
+  if (response.status === 413) throw new Error("That is too long to send.");
+  const answer = await response.json();
   if (!response.ok) throw new Error(answer.message);
   return answer;
 }
 
 const examples = await post("examples", {});
+
+// A control that does not apply shows the value in use. The user's choice waits here.
 const state = {
   screen: "attack",
   image: [],
-  label: null,
-  place: [0, 0],
-  firstPick: 0,
-  review: 0,
+  drawn: false,
+  norm: "linf",
+  target: "",
   slider: null,
-  amounts: new Map(),
+  firstPick: 0,
+  nextReview: 0,
 };
 
 function adjustControls() {
-  for (const part of document.querySelectorAll("[data-on]"))
+  for (const part of document.querySelectorAll("[data-on]")) {
     part.hidden = !part.dataset.on.includes(state.screen);
-  for (const tab of document.querySelectorAll("nav button"))
-    tab.setAttribute("aria-pressed", tab.value === state.screen);
-  const attack = ATTACKS[state.screen === "steps" ? "pgd" : $("attack").value];
-  const slider = attack.slider === EPS ? EPS[$("norm").value] : attack.slider;
-  if (slider && slider !== state.slider) {
-    // each slider remembers its own value
-    const [, min, max, step, first] = slider;
-    state.amounts.set(state.slider, $("amount").value);
-    Object.assign($("amount"), { min, max, step, value: state.amounts.get(slider) ?? first });
-    state.slider = slider;
   }
-  $("norm").disabled = !attack.norm;
-  $("target").disabled = !attack.target;
-  $("amount").disabled = !slider;
-  $("amount-name").textContent = slider ? `${slider[0]} = ${$("amount").value}` : "No budget";
-  $("stride-name").textContent = `α = ${$("stride").value} ε`;
-  $("about").textContent = attack.about;
+  for (const tab of document.querySelectorAll("nav button")) {
+    tab.setAttribute("aria-pressed", tab.value === state.screen);
+  }
+  $("label").disabled = !state.drawn;
+  $("label-name").textContent = state.drawn ? "I drew a" : "True digit";
+
+  const attack = state.screen === "steps" ? STEPS : ATTACKS[$("attack").value];
+  const norm = attack.norm ?? state.norm;
+  $("norm").disabled = Boolean(attack.norm);
+  $("norm").value = norm;
+  $("target").disabled = !attack.takesTarget;
+  $("target").value = attack.takesTarget ? state.target : "";
+
+  state.slider = sliderOf(attack, norm);
+  $("amount-control").hidden = !state.slider;
+  if (state.slider) {
+    const { name, min, max, step, value } = state.slider;
+    Object.assign($("amount"), { min, max, step, value });
+    $("amount-name").textContent = `${name} = ${value}`;
+  }
+  $("place").hidden = attack !== ATTACKS.sticker;
+  $("row").max = SIDE - ATTACKS.sticker.slider.value;
+  $("column").max = SIDE - ATTACKS.sticker.slider.value;
+  $("stride-name").textContent = `Step = ${$("stride").value} ε`;
+
+  $("about").textContent = describe(attack, norm);
+  if (state.screen === "review") {
+    $("about").textContent =
+      "The model adds up one weight for each word. It has read only generated film reviews, so " +
+      "a word that it never saw counts for nothing. The attack swaps words for synonyms (§12.4).";
+  }
+}
+
+function chosenDigit(id) {
+  return $(id).value === "" ? null : Number($(id).value);
 }
 
 function question() {
   if (state.screen === "review") return { review: $("review").value };
-  const { image, label, place } = state,
-    amount = $("amount").valueAsNumber;
-  const target = $("target").disabled || !$("target").value ? null : Number($("target").value);
-  const shared = {
-    problem: { image, label, target, model: $("model").value },
-    norm: $("norm").value,
+  const problem = {
+    image: state.image,
+    label: chosenDigit("label"),
+    target: chosenDigit("target"),
+    model: $("model").value,
   };
-  if (state.screen === "attack") return { ...shared, attack: $("attack").value, amount, place };
-  return {
-    ...shared,
-    eps: amount,
-    stride: $("stride").valueAsNumber,
-    at_random: $("random-start").checked,
-  };
+  const norm = $("norm").value;
+  const amount = state.slider?.value ?? null;
+  if (state.screen === "attack") {
+    const place = [$("row").valueAsNumber, $("column").valueAsNumber];
+    return { problem, norm, attack: $("attack").value, amount, place };
+  }
+  const stride = $("stride").valueAsNumber;
+  return { problem, norm, eps: amount, stride, at_random: $("random-start").checked };
 }
 
-// One question is asked at a time. Changes made meanwhile lead to a single further one.
+// One question is asked at a time. If the controls change meanwhile, its answer is never shown.
 let outdated = false;
 async function update() {
   adjustControls();
+  forgetSteps();
+  say("Working…");
   outdated = true;
   const flags = document.body.classList;
   if (flags.contains("waiting")) return;
   flags.add("waiting");
   while (outdated) {
     outdated = false;
-    const { screen } = state,
-      asked = question();
+    const asked = question();
     try {
-      const answer = await post(screen, asked);
-      ({ attack: showAttack, steps: showSteps, review: showReview })[screen](answer, asked);
+      const answer = await post(state.screen, asked);
+      if (outdated) continue;
+      SHOW[state.screen](answer, asked);
       flags.remove("unanswered");
     } catch (error) {
+      if (outdated) continue;
       say(error.message);
       flags.add("unanswered");
     }
@@ -128,42 +122,53 @@ async function update() {
   flags.remove("waiting");
 }
 
-function useImage(image, label) {
-  Object.assign(state, { image, label });
+function pick(index) {
+  clearPad();
+  state.image = examples.digits[index];
+  state.drawn = false;
+  $("label").value = examples.labels[index];
+  update();
+}
+
+// What the user has said of a drawing holds while they add strokes to it.
+function useDrawing(image) {
+  if (!state.drawn) $("label").value = "";
+  state.image = image;
+  state.drawn = true;
   update();
 }
 
 function offerDigits() {
-  $("picks").replaceChildren(
-    ...examples.digits.slice(state.firstPick, state.firstPick + 10).map((image, i) => {
-      const label = examples.labels[state.firstPick + i];
-      const onclick = () => {
-        clearPad();
-        useImage(image, label);
-      };
-      return element("button", { title: `Pick this ${label}`, onclick }, grey(image));
-    }),
-  );
+  const buttons = [];
+  for (let index = state.firstPick; index < state.firstPick + PICKS; index++) {
+    const properties = { title: `Pick this ${examples.labels[index]}`, onclick: () => pick(index) };
+    buttons.push(element("button", properties, grey(examples.digits[index])));
+  }
+  $("picks").replaceChildren(...buttons);
 }
 
-onDrawn((image) => useImage(image, null));
+function moveSticker({ target, offsetX, offsetY }) {
+  if (target.tagName !== "CANVAS" || $("place").hidden) return;
+  const corner = (offset) => (SIDE * offset) / target.clientWidth - state.slider.value / 2;
+  $("row").value = Math.round(corner(offsetY));
+  $("column").value = Math.round(corner(offsetX));
+  update();
+}
+
+onDrawn(useDrawing);
 $("clear").onclick = () => {
   clearPad();
-  useImage(Array(SIDE * SIDE).fill(0), null);
+  $("label").value = "";
+  useDrawing(Array(SIDE * SIDE).fill(0));
 };
 $("more").onclick = () => {
-  state.firstPick = (state.firstPick + 10) % examples.digits.length;
+  state.firstPick = (state.firstPick + PICKS) % examples.digits.length;
   offerDigits();
 };
-$("triptych").onclick = ({ target, offsetX, offsetY }) => {
-  if (target.tagName !== "CANVAS" || $("attack").value !== "sticker") return;
-  state.place = [offsetY, offsetX].map((offset) =>
-    Math.floor((SIDE * offset) / target.clientWidth),
-  );
-  update();
-};
+$("triptych").onclick = moveSticker;
 $("example").onclick = () => {
-  $("review").value = examples.reviews[state.review++ % examples.reviews.length];
+  $("review").value = examples.reviews[state.nextReview];
+  state.nextReview = (state.nextReview + 1) % examples.reviews.length;
   update();
 };
 $("step").oninput = showStep;
@@ -172,20 +177,34 @@ $("back").onclick = () => {
   showStep();
 };
 $("next").onclick = () => {
-  $("step").value = ($("step").valueAsNumber + 1) % (Number($("step").max) + 1);
+  if ($("step").value === $("step").max) $("step").value = 0;
+  else $("step").stepUp();
   showStep();
 };
+
+// These three run first. The event then reaches the control's panel, which asks the server.
+$("norm").oninput = () => (state.norm = $("norm").value);
+$("target").oninput = () => (state.target = $("target").value);
+$("amount").oninput = () => (state.slider.value = $("amount").valueAsNumber);
 for (const panel of document.querySelectorAll("aside")) panel.oninput = update;
-for (const tab of document.querySelectorAll("nav button"))
+for (const tab of document.querySelectorAll("nav button")) {
   tab.onclick = () => {
     state.screen = tab.value;
+    document.body.classList.add("unanswered"); // the screen still holds its last answer
     update();
   };
+}
 
-$("model").append(...examples.models.map((name) => new Option(name)));
-$("target").append(...COLOURS.map((_, digit) => new Option(digit)));
+if (examples.own_attack) addOwnAttack(examples.own_attack);
+for (const [key, { name }] of Object.entries(ATTACKS)) $("attack").append(new Option(name, key));
+$("attack").value = examples.own_attack ? "own" : "pgd";
+for (const name of examples.models) $("model").append(new Option(name));
+for (const digit of COLOURS.keys()) {
+  $("label").append(new Option(digit));
+  $("target").append(new Option(digit));
+}
 $("synonyms").textContent = Object.entries(examples.synonyms)
   .map(([word, others]) => `${word} → ${others.join(", ")}`)
   .join("\n");
 offerDigits();
-useImage(examples.digits[0], examples.labels[0]);
+pick(0);

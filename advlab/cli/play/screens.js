@@ -1,228 +1,165 @@
-// Draws the server's answers. Every number comes from screens.py.
+// Shows the server's answers. Every number comes from screens.py.
 
-export const COLOURS = [
-  // one for each digit
-  "#999999",
-  "#56b4e9",
-  "#a6d854",
-  "#cc79a7",
-  "#009e73",
-  "#f0e442",
-  "#8c6bb1",
-  "#e69f00",
-  "#d55e00",
-  "#0072b2",
-];
+import { $, answerOf, bars, difference, element, figure, grey, percent, say } from "./elements.js";
+import { drawSlice, mapOf } from "./slice.js";
 
-export const $ = (id) => document.getElementById(id);
-const percent = (p) => `${Math.round(100 * p)}%`;
-const answerOf = (seen) => `${seen.digit} (${percent(seen.p[seen.digit])})`;
+const VIEWS_SHOWN = 4;
 
-// Strings become text nodes, so a review can never turn into markup.
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+const counted = (n, one, many) => `${n} ${n === 1 ? one : many}`;
 
-// Pictures
+// Attack a digit
 
-function canvasOf(colours) {
-  const side = Math.sqrt(colours.length);
-  const canvas = element("canvas", { width: side, height: side });
-  const bytes = new Uint8ClampedArray(colours.flatMap((rgb) => [...rgb, 255]));
-  canvas.getContext("2d").putImageData(new ImageData(bytes, side), 0, 0);
-  return canvas;
-}
+export function showAttack(answer, { problem }) {
+  const [clean, attacked] = answer.images;
+  const { linf, l2, l0 } = answer.sizes;
 
-export const grey = (pixels) => canvasOf(pixels.map((v) => [255 * v, 255 * v, 255 * v]));
+  // Only a digit that is known, and that was read rightly at first, can be said to fool.
+  const canFool = problem.label === clean.digit;
+  const fooled = canFool && attacked.fooled;
+  say(attackHeadline(problem, clean, attacked, l0), fooled);
 
-// Red is brighter and blue is darker, magnified so that the largest change has the full colour.
-function difference(after, before) {
-  const delta = after.map((v, i) => v - before[i]);
-  const largest = Math.max(1e-9, ...delta.map(Math.abs));
-  const fade = (d) => (full) => 255 - ((255 - full) * Math.abs(d)) / largest;
-  return canvasOf(delta.map((d) => (d > 0 ? [217, 51, 38] : [25, 102, 191]).map(fade(d))));
-}
-
-function figure(canvas, caption, fooled = false) {
-  const className = fooled ? "fooled" : "";
-  return element("figure", { className }, canvas, element("figcaption", {}, caption));
-}
-
-function bars(id, before, after, legend) {
-  const rows = after.p.flatMap((p, digit) => {
-    const [thin, thick] = [element("i"), element("i")];
-    thin.style.width = percent(before.p[digit]);
-    Object.assign(thick.style, { width: percent(p), background: COLOURS[digit] });
-    return [
-      element("b", {}, digit),
-      element("div", {}, thin, thick),
-      element("span", {}, percent(p)),
-    ];
-  });
-  $(id).replaceChildren(...rows, element("small", {}, legend));
-}
-
-export function say(message, fooled = false) {
-  Object.assign($("message"), { textContent: message, className: fooled ? "fooled" : "" });
-}
-
-// The three screens
-
-export function showAttack({
-  label,
-  images: [clean, attacked],
-  sizes,
-  others,
-  views: [plain, views],
-}) {
-  if (clean.fooled) say(`The model reads this ${label} as ${clean.digit} before any attack.`);
-  else if (attacked.fooled)
-    say(`Fooled: the model now reads the ${label} as ${attacked.digit}.`, true);
-  else if (sizes.l0 === 0)
-    say("The attack found nothing, which does not prove that nothing exists.");
-  else if (attacked.digit !== label)
-    say(`The model reads ${attacked.digit}, which is not the target.`);
-  else say(`Not fooled: the model still reads ${label}.`);
-  const norms = `L∞ ${sizes.linf.toFixed(3)}, L2 ${sizes.l2.toFixed(2)}\n${sizes.l0} pixels changed`;
+  $("change").textContent =
+    `Red pixels became brighter, and blue ones darker. The change touches ` +
+    `${counted(l0, "pixel", "pixels")}, by at most ${linf.toFixed(3)} (L∞), and its overall ` +
+    `length is ${l2.toFixed(2)} (L2).`;
   $("triptych").replaceChildren(
     figure(grey(clean.pixels), `Clean: ${answerOf(clean)}`),
-    figure(difference(attacked.pixels, clean.pixels), norms),
-    figure(grey(attacked.pixels), `Attacked: ${answerOf(attacked)}`, attacked.fooled),
+    figure(difference(attacked.pixels, clean.pixels), "Change, magnified"),
+    figure(grey(attacked.pixels), `Attacked: ${answerOf(attacked)}`, fooled),
   );
-  bars(
-    "bars",
-    clean,
-    attacked,
-    "Thin bars: clean. Thick: attacked.\nRed pixels: brighter. Blue: darker.",
-  );
-  $("others").replaceChildren(
-    ...Object.entries(others).map(([name, [before, after]]) => {
-      const cells = [name, answerOf(before), answerOf(after)].map((text) =>
-        element("td", {}, text),
-      );
-      return element("tr", { className: after.fooled && !before.fooled ? "fooled" : "" }, ...cells);
-    }),
-  );
-  const fooling = (seen) => seen.filter((view) => view.fooled).length;
+  const legend = "How sure the model is of each digit. Thin: clean. Thick: attacked.";
+  $("bars").replaceChildren(...bars(clean, attacked, legend));
+
+  const ours = Object.entries(answer.ours).map(([name, seen]) => `${name} gives ${answerOf(seen)}`);
+  if (ours.length) $("about").append(` At the same ε, our ${ours.join(" and our ")}.`);
+  showOthers(answer.others, problem.label);
+  showCamera(answer, problem);
+}
+
+function attackHeadline({ label, target }, clean, attacked, pixelsChanged) {
+  if (label === null) {
+    return (
+      `The model reads your drawing as ${clean.digit}, and after the attack as ` +
+      `${attacked.digit}. Say what you drew, to see whether it was fooled.`
+    );
+  }
+  if (clean.digit !== label) {
+    return (
+      `The model misreads this ${label} as ${clean.digit} before any attack. ` +
+      `After the attack it reads ${attacked.digit}.`
+    );
+  }
+  if (attacked.fooled) return `Fooled: the model now reads the ${label} as ${attacked.digit}.`;
+  if (pixelsChanged === 0) {
+    return "The attack found nothing, which does not prove that nothing exists.";
+  }
+  if (attacked.digit !== label) {
+    return `The model now reads the ${label} as ${attacked.digit}, but the target was ${target}.`;
+  }
+  return `Not fooled: the model still reads ${label}.`;
+}
+
+function showOthers(others, label) {
+  const rows = Object.entries(others).map(([name, [before, after]]) => {
+    const cells = [name, answerOf(before), answerOf(after)].map((text) => element("td", {}, text));
+    const className = before.digit === label && after.fooled ? "fooled" : "";
+    return element("tr", { className }, ...cells);
+  });
+  $("others").replaceChildren(...rows);
+}
+
+function showCamera({ label, views: [plain, attacked] }, { target }) {
+  const wins = (views) => views.filter((view) => view.fooled).length;
+  const goal = target === null ? `something other than ${label}` : target;
   $("camera").textContent =
-    `${fooling(views)} of ${views.length} views fool it. Without the attack, ${fooling(plain)} do.`;
+    `In ${wins(attacked)} of ${attacked.length} simulated photos the model reads ${goal}. ` +
+    `Without the attack it does so in ${wins(plain)}. These are the first ${VIEWS_SHOWN}.`;
+  const shown = attacked.slice(0, VIEWS_SHOWN);
   $("views").replaceChildren(
-    ...views.slice(0, 4).map((view) => figure(grey(view.pixels), answerOf(view), view.fooled)),
+    ...shown.map((view) => figure(grey(view.pixels), answerOf(view), view.fooled)),
   );
 }
 
-let walk = null; // the last answer of the PGD screen
+// Step through PGD
 
-export function showSteps(answer, { problem: { image }, norm }) {
-  const pale = COLOURS.map((hex) =>
-    [1, 3, 5].map((i) => 140 + 0.45 * parseInt(hex.substr(i, 2), 16)),
-  );
-  walk = {
-    ...answer,
-    image,
-    norm,
-    map: canvasOf(answer.regions.flat().map((digit) => pale[digit])),
-  };
+let walk = null; // the answer for the present controls, once it has come
+
+export function forgetSteps() {
+  walk = null;
+}
+
+export function showSteps(answer, { problem, norm }) {
+  walk = { ...answer, problem, norm, map: mapOf(answer.regions) };
   showStep();
 }
 
 export function showStep() {
   if (!walk) return;
-  const { path, image } = walk,
-    step = $("step").valueAsNumber,
-    now = path[step];
-  const first = path.findIndex((point) => point.fooled);
-  const outcome = first < 0 ? "No step fools it." : `It is first fooled at step ${first}.`;
-  say(`Step ${step} of ${path.length - 1}: the model reads ${now.digit}. ${outcome}`, now.fooled);
+  const { path, problem, clean } = walk;
+  const step = $("step").valueAsNumber;
+  const now = path[step];
+  const fooled = problem.label === clean.digit && now.fooled;
+  const position = `Step ${step} of ${path.length - 1}: the model reads ${now.digit}.`;
+  say(`${position} ${stepsOutcome(walk)}`, fooled);
+
   $("now").replaceChildren(
-    figure(grey(now.pixels), answerOf(now), now.fooled),
-    figure(difference(now.pixels, image), "Perturbation"),
+    figure(grey(now.pixels), answerOf(now), fooled),
+    figure(difference(now.pixels, problem.image), "The change"),
   );
-  bars("step-bars", path[0], now, "Thin: step 0. Thick: this step.");
+  const legend = "How sure the model is of each digit. Thin: step 0. Thick: this step.";
+  $("step-bars").replaceChildren(...bars(path[0], now, legend));
   drawSlice(walk, step);
 }
 
-function drawSlice({ map, regions, places, path, ball, norm }, step) {
-  const pen = $("slice").getContext("2d"),
-    half = $("slice").width / 2,
-    radius = ball * half;
-  const points = places.map(([across, up]) => [half * (1 + across), half * (1 - up)]);
-  const outline = (lineWidth, shape) => {
-    pen.lineWidth = lineWidth;
-    pen.beginPath();
-    shape();
-    pen.stroke();
-  };
-  pen.drawImage(map, 0, 0, 2 * half, 2 * half);
-  Object.assign(pen, {
-    fillStyle: "#111",
-    textAlign: "center",
-    textBaseline: "middle",
-    lineJoin: "round",
-  });
-  pen.font = "bold 60px sans-serif";
-  for (const [digit, left, top] of regionLabels(regions))
-    pen.fillText(digit, 2 * half * left, 2 * half * top);
-  pen.font = "32px sans-serif";
-  pen.fillText("x", half - 28, half);
-  pen.fillText("the ball of radius ε", half, half + radius + 30);
-  pen.fillRect(half - 6, half - 6, 12, 12);
-  outline(4, () =>
-    norm === "l2"
-      ? pen.arc(half, half, radius, 0, 2 * Math.PI)
-      : pen.rect(half - radius, half - radius, 2 * radius, 2 * radius),
-  );
-  const walked = points.slice(0, step + 1);
-  outline(3, () => walked.forEach((point) => pen.lineTo(...point)));
-  walked.forEach((point, i) => {
-    pen.fillStyle = COLOURS[path[i].digit];
-    outline(4, () => pen.arc(...point, i === step ? 17 : 9, 0, 2 * Math.PI));
-    pen.fill();
-  });
+function stepsOutcome({ path, clean, problem: { label, target } }) {
+  const first = path.findIndex((point) => point.fooled);
+  if (label !== null && clean.digit !== label) {
+    return `It misreads this ${label} as ${clean.digit} before any attack.`;
+  }
+  if (target !== null) {
+    if (first < 0) return `No step reaches ${target}.`;
+    return `It first reaches ${target} at step ${first}.`;
+  }
+  if (label === null) {
+    return first < 0 ? "No step changes its answer." : `Its answer first changes at step ${first}.`;
+  }
+  return first < 0 ? "No step fools it." : `It is first fooled at step ${first}.`;
 }
 
-// Each class is named at the one of its points that is nearest to their mean, outside the ball.
-// A sliver is too thin for a name.
-function regionLabels(regions) {
-  const cells = regions.flatMap((row, i) =>
-    row.map((digit, j) => [digit, j / row.length, i / row.length]),
-  );
-  const reach = ([, left, top]) => Math.max(Math.abs(left - 0.5), Math.abs(top - 0.5));
-  const free = cells.filter((cell) => reach(cell) > 0.34 && reach(cell) < 0.47);
-  return COLOURS.flatMap((_, digit) => {
-    const own = free.filter((cell) => cell[0] === digit);
-    const mean = (k) => own.reduce((sum, cell) => sum + cell[k], 0) / own.length;
-    const [left, top] = [mean(1), mean(2)];
-    const distance = (cell) => Math.hypot(cell[1] - left, cell[2] - top);
-    return own.length > 60 ? [own.reduce((a, b) => (distance(b) < distance(a) ? b : a))] : [];
-  });
+// Attack a review
+
+export function showReview(answer, { review }) {
+  const { edits, positive, known } = answer;
+  say(reviewHeadline(answer), answer.fooled);
+  $("before-title").textContent = known ? `Before: ${opinion(positive[0])}` : "Your review";
+  $("before").replaceChildren(...marked(review, edits, "old"));
+  $("swapped").hidden = edits.length === 0;
+  $("after-title").textContent = `After: ${opinion(positive[1])}`;
+  $("after").replaceChildren(...marked(review, edits, "new"));
 }
 
-export function showReview({ edits, positive, fooled, queries }, { review }) {
+function reviewHeadline({ edits, fooled, queries, known }) {
+  const swaps = counted(edits.length, "swap", "swaps");
+  const effort = `${swaps} and ${counted(queries, "question", "questions")} to the model`;
+  if (!known) return "The model knows none of these words, so it has nothing to go on.";
+  if (fooled) return `Fooled with ${effort}.`;
+  if (edits.length) return `Not fooled after ${effort}.`;
+  if (queries > 1) return "No swap brings the model closer to another answer.";
+  return "This review has none of the words that the attack may swap.";
+}
+
+function opinion(p) {
+  return p > 0.5 ? `positive (${percent(p)})` : `negative (${percent(1 - p)})`;
+}
+
+// The review with each edit's "old" or "new" word marked.
+function marked(review, edits, version) {
   const letters = Array.from(review); // Python counts an emoji as one character
-  const ends = [0, ...edits.map((edit) => edit.start + Array.from(edit.old).length)];
-  const pieces = ends.map((end, i) => [
-    letters.slice(end, edits[i]?.start).join(""),
-    edits[i]?.old,
-    edits[i]?.new,
-  ]);
-  const swaps = edits.length,
-    effort = `${swaps} swap${swaps === 1 ? "" : "s"} and ${queries} queries`;
-  if (fooled) say(`Fooled with ${effort}.`, true);
-  else if (swaps) say(`Not fooled after ${effort}.`);
-  else if (queries > 1) say("No swap brings the model closer to another answer.");
-  else say("This review has none of the words that the attack may swap.");
-  ["Before", "After"].forEach((name, i) => {
-    const p = positive[i],
-      id = name.toLowerCase();
-    const verdict = p > 0.5 ? `positive (${percent(p)})` : `negative (${percent(1 - p)})`;
-    $(`${id}-title`).textContent = `${name}: ${verdict}`;
-    $(id).replaceChildren(
-      ...pieces.flatMap(([same, ...words]) =>
-        words[i] ? [same, element("mark", {}, words[i])] : [same],
-      ),
-    );
-  });
+  const pieces = [];
+  let done = 0;
+  for (const edit of edits) {
+    pieces.push(letters.slice(done, edit.start).join(""), element("mark", {}, edit[version]));
+    done = edit.start + Array.from(edit.old).length;
+  }
+  return [...pieces, letters.slice(done).join("")];
 }

@@ -1,5 +1,6 @@
 """What the playground's screens show. Each method takes the page's controls and returns JSON."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,79 +13,122 @@ from advlab.core import checks
 from advlab.core.rows import per_row, size, unit
 from advlab.core.seeds import Random, derive
 from advlab.course import digits, reviews, sources
-from advlab.demos.threads import side_by_side
+from advlab.demos import OwnAttack
 from advlab.text.spans import tokens
 
 SIDE = 16
+EXAMPLES = 50  # digits and reviews on offer
+FIRST_EPS = 0.08  # with which the page opens
 VIEWS = 20  # photographs of each image
 STEPS = 20  # of PGD
 REACH = 2  # the slice extends this many eps from x
 GRID = 41  # the model is run on GRID x GRID points of the slice
-LONGEST_REVIEW, MOST_SWAPS = 1000, 25  # the attack's time grows with length x swaps squared
+LONGEST_REVIEW = 1000  # characters
+MOST_SWAPS = 25  # the attack's time grows with the review's length times the square of this
 
 Json = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Problem:
+    """One image to attack."""
+
+    model: nn.Module
+    x: Tensor
+    y: Tensor
+    target: int | None
+
+    def seen(self, images: Tensor, by: nn.Module | None = None) -> list[Json]:
+        """What the model, or another, makes of each image."""
+        model = self.model if by is None else by
+        outcome = advlab.evaluate(model, images, self.y.expand(len(images)), images, self.target)
+        return [
+            {
+                "pixels": images[i].flatten().tolist(),
+                "p": outcome.logits[i].softmax(0).tolist(),
+                "digit": int(outcome.prediction[i]),
+                "fooled": bool(outcome.success[i]),
+            }
+            for i in range(len(images))
+        ]
+
+
 class Screens:
-    def __init__(self) -> None:
+    def __init__(self, own_attack: OwnAttack | None = None) -> None:
         torch.set_num_threads(1)  # more threads only slow a single small image down
         models = sources.load("models")
-        trained = side_by_side(models.load, list(models.FULL_NAMES))
-        self.models = dict(zip(models.FULL_NAMES.values(), trained, strict=True))
+        self.own_attack = own_attack
+        if own_attack:  # a faulty one is refused before the other models train
+            own_attack(models.load_model_a(), *digits(1), FIRST_EPS)
+        self.models: dict[str, nn.Module] = {}
+        for name, title in models.FULL_NAMES.items():
+            shown = f"{title} ({name})" if title in self.models else title
+            self.models[shown] = models.load(name)
         corpus = reviews.make_reviews(2000, seed=derive(0, "train"))
         self.sentiment = text.BagOfWords.fit(*corpus)  # script 04's model
 
     def examples(self) -> Json:
-        x, y = digits(50)
+        x, y = digits(EXAMPLES)
         return {
             "models": list(self.models),
+            "own_attack": self.own_attack.name if self.own_attack else None,
             "digits": x.flatten(1).tolist(),
             "labels": y.tolist(),
-            "reviews": reviews.make_reviews(50, seed=derive(0, "test"))[0],
+            "reviews": reviews.make_reviews(EXAMPLES, seed=derive(0, "test"))[0],
             "synonyms": reviews.SYNONYMS,
         }
 
-    def attack(self, problem: Json, **options: Any) -> Json:
-        net, x, y, target = self._problem(**problem)
-        x_adv = _attacked(net, x, y, target, **options)
-        both = torch.cat([x, x_adv])
+    def attack(self, problem: Json, attack: str, norm: str, amount: Any, place: list[int]) -> Json:
+        """`amount` is eps, C&W's kappa, the most pixels, or the side of the sticker at `place`."""
+        posed = self._problem(**problem)
+        ours = {}
+        if attack == "own" and self.own_attack:
+            x_adv = self.own_attack(posed.model, posed.x, posed.y, amount)
+            for name in "FGSM", "PGD":
+                [ours[name]] = posed.seen(_attacked(posed, name.lower(), "linf", amount))
+        elif attack == "sticker":
+            x_adv = _with_sticker(posed, amount, *place)
+        else:
+            x_adv = _attacked(posed, attack, norm, amount)
+
+        both = torch.cat([posed.x, x_adv])
+        others = {name: model for name, model in self.models.items() if model is not posed.model}
         views = [advlab.random_transform(one.repeat(VIEWS, 1, 1, 1), Random(0)) for one in both]
         return {
-            "label": y.item(),
-            "images": _seen(net, both, y, target),
-            "sizes": {norm: size(x_adv - x, norm).item() for norm in ("linf", "l2", "l0")},
-            "others": {n: _seen(m, both, y, target) for n, m in self.models.items() if m != net},
-            "views": [_seen(net, photographs, y, target) for photographs in views],
+            "label": posed.y.item(),
+            "images": posed.seen(both),
+            "sizes": {norm: size(x_adv - posed.x, norm).item() for norm in ("linf", "l2", "l0")},
+            "ours": ours,
+            "others": {name: posed.seen(both, by=model) for name, model in others.items()},
+            "views": [posed.seen(photographs) for photographs in views],
         }
 
     def steps(self, problem: Json, norm: str, eps: float, stride: float, at_random: bool) -> Json:
         """PGD's path with steps of `stride` eps, and the classes on a plane through x."""
-        net, x, y, target = self._problem(**problem)
+        posed = self._problem(**problem)
+        model, x, y = posed.model, posed.x, posed.y
         checks.positive(eps, "eps")
-        ball: Json = {"eps": eps, "norm": norm, "target": target, "step_size": stride * eps}
-        points = [advlab.pgd(net, x, y, steps=0, random_start=at_random, **ball)]
+        ball: Json = {"eps": eps, "norm": norm, "target": posed.target, "step_size": stride * eps}
+        points = [advlab.pgd(model, x, y, steps=0, random_start=at_random, **ball)]
         for _ in range(STEPS):
-            points.append(advlab.pgd(net, x, y, steps=1, start=points[-1], **ball))
+            points.append(advlab.pgd(model, x, y, steps=1, start=points[-1], **ball))
         path = torch.cat(points)
+
         axes = slice_axes(path[1] - path[0], path[-1] - x[0], norm).flatten(1)
         places = (path - x).flatten(1) @ axes.T / axes.square().sum(1).clamp_min(1) / eps
-        ticks = torch.linspace(-REACH * eps, REACH * eps, GRID)
-        up, across = torch.meshgrid(ticks.flip(0), ticks, indexing="ij")
-        plane = x + (torch.stack([across, up], 2) @ axes).view(-1, *x.shape[1:])
-        with torch.no_grad():
-            logits = net(plane.clamp(0, 1)).T.reshape(1, -1, GRID, GRID)
-        smooth = F.interpolate(logits, 5 * GRID, mode="bilinear", align_corners=True)
         return {
-            "path": _seen(net, path, y, target),
+            "clean": posed.seen(x)[0],
+            "path": posed.seen(path),
             "places": (places / REACH).tolist(),
             "ball": 1 / REACH,
-            "regions": smooth[0].max(0).indices.tolist(),
+            "regions": _regions(model, x, axes, REACH * eps).tolist(),
         }
 
     def review(self, review: str) -> Json:
         if not isinstance(review, str) or not review.strip():
             raise ValueError("Type a review first, or take an example.")
-        swaps = sum(word in reviews.SYNONYMS for word in tokens(review))
+        words = tokens(review)
+        swaps = sum(word in reviews.SYNONYMS for word in words)
         if len(review) > LONGEST_REVIEW or swaps > MOST_SWAPS:
             raise ValueError(
                 f"Use at most {LONGEST_REVIEW} characters and {MOST_SWAPS} swappable words."
@@ -92,6 +136,7 @@ class Screens:
         label = text.predict(self.sentiment, [review])
         [result] = text.synonym_attack(self.sentiment, [review], label, reviews.SYNONYMS)
         return {
+            "known": sum(word in self.sentiment.weights for word in words),
             "edits": [edit._asdict() for edit in sorted(result.edits)],
             "positive": [result.before[1], result.after[1]],
             "fooled": result.success,
@@ -100,46 +145,54 @@ class Screens:
 
     def _problem(
         self, image: list[float], label: int | None, model: str, target: int | None
-    ) -> tuple[nn.Module, Tensor, Tensor, int | None]:
-        """A drawing has no label, so the model's own answer stands in."""
+    ) -> Problem:
+        """Until the user says what they drew, the attack starts from the model's own answer."""
         checks.choice(model, "model", self.models)
+        network = self.models[model]
         x = checks.images(torch.tensor(image, dtype=torch.float32).view(1, 1, SIDE, SIDE))
         if not x.any():
             raise ValueError("The pad is empty. Draw a digit on it, or pick one.")
-        y = self.models[model](x).argmax(1) if label is None else torch.tensor([label])
+        y = network(x).argmax(1) if label is None else torch.tensor([label])
         if target == y.item():
-            raise ValueError(f"This already counts as {target}. Choose another target.")
-        return self.models[model], x, y, target
+            reason = "The model already reads this as" if label is None else "This is a"
+            raise ValueError(f"{reason} {target}. Choose another target.")
+        return Problem(network, x, y, target)
 
 
-def _attacked(
-    net: nn.Module, x: Tensor, y: Tensor, target: int | None,
-    attack: str, norm: str, amount: Any, place: list[int],
-) -> Tensor:  # fmt: skip
-    """`amount` is eps, C&W's kappa, the most pixels, or the side of the sticker at `place`."""
-    checks.choice(norm, "norm", ("linf", "l2"))
-    match attack:
-        case "noise":  # 256 changes of eps / 16 have the L2 length eps
-            return advlab.random_signs(net, x, y, eps=amount if norm == "linf" else amount / SIDE)
-        case "fgsm":
-            return advlab.fgsm(net, x, y, eps=amount, norm=norm, target=target)
-        case "pgd":
-            return advlab.pgd(net, x, y, eps=amount, norm=norm, target=target, steps=STEPS)
-        case "cw" if norm == "l2":  # fewer steps than usual, to answer within a second
-            return advlab.cw_l2(net, x, y, kappa=amount, target=target, rounds=6, steps=100)
-        case "cw":
-            return advlab.cw_linf(net, x, y, kappa=amount, target=target, rounds=15, steps=40)
-        case "deepfool":
-            return advlab.deepfool(net, x, y)
-        case "l0":
-            return advlab.greedy_l0(net, x, y, max_pixels=amount, target=target)
-        case "sticker":
-            top, left = (max(0, min(at - amount // 2, SIDE - amount)) for at in place)
-            mask = torch.zeros(SIDE, SIDE, dtype=torch.bool)
-            mask[top : top + amount, left : left + amount] = True
-            camera = advlab.random_transform
-            return advlab.patch_attack(net, x, y, mask=mask, target=target, transform=camera)
-    raise ValueError(f"there is no attack {attack!r:.40}")
+def _attacked(problem: Problem, attack: str, norm: str, amount: Any) -> Tensor:
+    model, x, y = problem.model, problem.x, problem.y
+    target = problem.target
+    match attack, norm:
+        case "noise", "linf":
+            return advlab.random_signs(model, x, y, eps=amount)
+        case "noise", "l2":  # 256 changes of eps / 16 have the L2 length eps
+            return advlab.random_signs(model, x, y, eps=amount / SIDE)
+        case "fgsm", "linf" | "l2":
+            return advlab.fgsm(model, x, y, eps=amount, norm=norm, target=target)
+        case "pgd", "linf" | "l2":
+            return advlab.pgd(model, x, y, eps=amount, norm=norm, target=target, steps=STEPS)
+        case "cw", "l2":  # with fewer steps than usual, to answer within a second
+            return advlab.cw_l2(model, x, y, kappa=amount, target=target, rounds=6, steps=100)
+        case "cw", "linf":
+            return advlab.cw_linf(model, x, y, kappa=amount, target=target, rounds=15, steps=40)
+        case "deepfool", "l2":
+            return advlab.deepfool(model, x, y)
+        case "l0", "l0":
+            return advlab.greedy_l0(model, x, y, max_pixels=amount, target=target)
+    raise ValueError(f"there is no attack {attack!r:.40} under the norm {norm!r:.40}")
+
+
+def _with_sticker(problem: Problem, side: int, top: int, left: int) -> Tensor:
+    mask = torch.zeros(SIDE, SIDE, dtype=torch.bool)
+    mask[top : top + side, left : left + side] = True
+    return advlab.patch_attack(
+        problem.model,
+        problem.x,
+        problem.y,
+        mask=mask,
+        target=problem.target,
+        transform=advlab.random_transform,
+    )
 
 
 def slice_axes(first_step: Tensor, delta: Tensor, norm: str) -> Tensor:
@@ -156,8 +209,12 @@ def slice_axes(first_step: Tensor, delta: Tensor, norm: str) -> Tensor:
     return parts / per_row(size(parts, norm).clamp_min(1e-6), parts)
 
 
-def _seen(net: nn.Module, x: Tensor, y: Tensor, target: int | None) -> list[Json]:
-    outcome = advlab.evaluate(net, x, y.expand(len(x)), x, target)
-    columns = x.flatten(1), outcome.logits.softmax(1), outcome.prediction, outcome.success
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    return [dict(zip(("pixels", "p", "digit", "fooled"), row, strict=True)) for row in rows]
+def _regions(model: nn.Module, x: Tensor, axes: Tensor, reach: float) -> Tensor:
+    """The model's answers on the plane through x, interpolated between the points of a grid."""
+    ticks = torch.linspace(-reach, reach, GRID)
+    up, across = torch.meshgrid(ticks.flip(0), ticks, indexing="ij")
+    plane = x + (torch.stack([across, up], 2) @ axes).view(-1, *x.shape[1:])
+    with torch.no_grad():
+        logits = model(plane.clamp(0, 1)).T.reshape(1, -1, GRID, GRID)
+    smooth = F.interpolate(logits, 5 * GRID, mode="bilinear", align_corners=True)
+    return smooth[0].max(0).indices
