@@ -22,14 +22,19 @@ def one_at_a_time(
     model: nn.Module, mutants: Sequence[nn.Module], test: Hypotheses, x: Tensor
 ) -> Verdicts:
     """The paper's loop, with the mutants ready in memory and the detector's stopping rule."""
-    p0, p1 = test.threshold - test.delta, test.threshold + test.delta
+    p0 = test.threshold - test.delta
+    p1 = test.threshold + test.delta
     steps = {True: math.log(p1 / p0), False: math.log((1 - p1) / (1 - p0))}
-    low, high = math.log(test.beta), -math.log(test.alpha)
+    low = math.log(test.beta)
+    high = -math.log(test.alpha)
     verdicts = []
     for image in x.split(1):
-        label, ratio, used = model(image).argmax().item(), 0.0, 0
+        label = model(image).argmax().item()
+        ratio = 0.0
+        used = 0
         while low < ratio < high and used < len(mutants):
-            ratio += steps[mutants[used](image).argmax().item() != label]
+            changed = mutants[used](image).argmax().item() != label
+            ratio += steps[changed]
             used += 1
         verdicts.append((ratio >= high, not low < ratio < high, used))
     return verdicts
@@ -58,10 +63,12 @@ def main() -> int:
     args = parser.parse_args()
     torch.set_num_threads(1)
     world = load_world(args.mnist, 0)
-    model, detector = world.model, Detector(world.model, *world.calibration)
+    model = world.model
+    detector = Detector(model, *world.calibration)
     mutants = [detector.mutant(i) for i in range(len(detector.pool.mutants))]
-    x, y = (part[:1000] for part in world.test)
-    x = torch.cat([x[:500], advlab.fgsm(model, x[500:], y[500:], eps=world.eps)])
+    x, y = world.test
+    attacked = advlab.fgsm(model, x[500:1000], y[500:1000], eps=world.eps)
+    x = torch.cat([x[:500], attacked])
 
     slow, expected = timed(
         lambda: one_at_a_time(model, mutants, detector.hypotheses, x), args.repeats

@@ -8,6 +8,9 @@ import pytest
 import torch
 from torch import nn
 
+import adv_data
+import advlab
+import models
 from advlab.core.seeds import Random
 from advlab.demos.terminal import format_page
 from advlab.mutation import OPERATORS, Detector
@@ -47,12 +50,15 @@ def detector():
     return Detector(network(), *data(network()), "gf", rate=0.02, mutants=60)
 
 
+def joined(layers):
+    return torch.cat([n.weight for n in layers]), torch.cat([n.bias for n in layers])
+
+
 def mutated(operator, rate, seed=0):
     before = [Neurons(Random(n).normal(n, 9) * n + 3, Random(n).normal(n)) for n in (10, 30)]
     after = copy.deepcopy(before)
     OPERATORS[operator](after, rate, Random(seed))
-    old, new = ([torch.cat(t) for t in zip(*(n.tensors for n in layers), strict=True)]
-                for layers in (before, after))  # fmt: skip
+    old, new = joined(before), joined(after)
     return old, new, (old[0] != new[0]).any(1)
 
 
@@ -107,6 +113,35 @@ def test_the_accuracy_filter_is_relative_to_the_original():
     y[::2] = (y[::2] + 1) % 3
     detector = Detector(network(), x, y, mutants=10)
     assert all((detector.mutant(i)(x).argmax(1) == y).sum() >= 90 for i in range(10))
+
+
+def test_only_the_inputs_that_the_model_gets_right_set_the_threshold():
+    x, y = data(network())
+    y[:50] = (y[:50] + 1) % 3
+    detector = Detector(network(), x, y, mutants=10)
+    assert detector.pool.normal_flips.equal(detector.label_changes(x[50:]))
+    with pytest.raises(ValueError, match="label in y_normal for 10 inputs"):
+        Detector(network(), x[:60], y[:60])
+    with pytest.raises(ValueError, match="for 0 inputs"):
+        Detector(network(), x[:0], y[:0])
+
+
+@pytest.mark.slow
+def test_a_weak_models_mistakes_do_not_blunt_the_detector():
+    model = models.train("cnn", models.cnn, *adv_data.make_digits(600, seed=5), 0)
+    x_normal, y_normal = adv_data.make_digits(500, seed=1)
+    detector = Detector(model, x_normal, y_normal, mutants=100)
+    calibration = detector.calibration
+    with_mistakes = calibration.fit(detector.label_changes(x_normal)).sequential(100)
+
+    x, y = adv_data.test_set(first=400)
+    correct = model(x).argmax(1) == y
+    assert 0.75 < correct.double().mean() < 0.93
+    x, y = x[correct], y[correct]
+    changes = detector.label_changes(advlab.deepfool(model, x[:150], y[:150]))
+    caught = detector.bounds.replay(changes).adversarial.sum()
+    assert caught > with_mistakes.replay(changes).adversarial.sum() + 10
+    assert detector.detect(x).adversarial.double().mean() < 0.1
 
 
 def test_too_few_good_mutants_is_an_error():
@@ -246,6 +281,7 @@ def test_other_files_are_neither_loaded_nor_replaced(detector, tmp_path):
     assert path.read_bytes() == b"my notes"
 
 
+@pytest.mark.slow
 def test_the_extra_on_a_small_scale(model_a, monkeypatch):
     monkeypatch.setattr("models.load", lambda *_: model_a)
     small = {"mutants": 30, "normal": 100, "images": 5}
@@ -268,6 +304,7 @@ def test_a_pool_from_release_0_1_opens():
     assert loaded.label_changes(x).equal(loaded.pool.normal_flips)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_torchscript_is_refused_by_name():
     with pytest.raises(ValueError, match="TorchScript"):

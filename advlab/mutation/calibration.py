@@ -9,7 +9,10 @@ from advlab.mutation.hypothesis import Bounds, Hypotheses, check_share
 
 # The default delta is a quarter of the threshold. With its least value, and the least threshold
 # of twice that, an input that never flips is normal after at most 147 mutants.
-DELTA_SHARE, LEAST_DELTA = 0.25, 0.01
+DELTA_SHARE = 0.25
+LEAST_DELTA = 0.01
+BISECTIONS = 12  # they find the threshold to 1/4096
+Z_99 = 2.576  # a 99% interval reaches this many standard errors to each side
 
 
 @dataclass(frozen=True)
@@ -25,19 +28,21 @@ class Calibration:
 
     def __post_init__(self) -> None:
         check_share(self.false_alarms, "false_alarms")
-        for name, most in ("alpha", 0.5), ("beta", 0.5):
-            check_share(getattr(self, name), name, most)
-        for name, most in ("rho", math.inf), ("delta", 0.25):
-            if getattr(self, name) is not None:
-                check_share(getattr(self, name), name, most)
+        check_share(self.alpha, "alpha", most=0.5)
+        check_share(self.beta, "beta", most=0.5)
+        if self.rho is not None:
+            check_share(self.rho, "rho", most=math.inf)
+        if self.delta is not None:
+            check_share(self.delta, "delta", most=0.25)
 
     def allowed_alarms(self, n: int) -> int:
         """How many of n normal inputs may be flagged, so that new ones keep the rate on average."""
         allowed = math.floor(self.false_alarms * (n + 1) + 1e-9) - 1
         if n < 2 or (allowed < 0 and self.rho is None):
             raise ValueError(
-                f"x_normal has {n} inputs, too few for false_alarms={self.false_alarms}; pass at "
-                f"least {math.ceil(1 / self.false_alarms)}, and better 1000"
+                f"the model gives the label in y_normal for {n} inputs of x_normal, too few for "
+                f"false_alarms={self.false_alarms}; pass at least "
+                f"{math.ceil(1 / self.false_alarms)} such inputs, and better 1000"
             )
         return allowed
 
@@ -50,7 +55,8 @@ class Calibration:
     def _papers(self, flips: Tensor, rho: float) -> Hypotheses:
         """rho times the upper end of the 99% interval for the mean rate of normal inputs."""
         rates = flips.cpu().double().mean(1)
-        bound = (rates.mean() + 2.576 * rates.std() / math.sqrt(len(rates))).item()
+        standard_error = rates.std() / math.sqrt(len(rates))
+        bound = (rates.mean() + Z_99 * standard_error).item()
         if bound == 0:
             raise ValueError("no normal input changed its label; raise rate, or leave rho out")
         if rho * bound >= 1:
@@ -59,7 +65,9 @@ class Calibration:
 
     def _for_false_alarms(self, flips: Tensor) -> Hypotheses:
         """Bisect on the threshold, replaying the test itself on the normal inputs."""
-        allowed, flips = self.allowed_alarms(len(flips)), flips[flips.any(1)]
+        allowed = self.allowed_alarms(len(flips))
+        mutants = flips.shape[1]
+        flips = flips[flips.any(1)]  # the others can raise no alarm
 
         def at(threshold: float) -> Hypotheses:
             delta = self.delta or max(LEAST_DELTA, DELTA_SHARE * min(threshold, 1 - threshold))
@@ -67,8 +75,11 @@ class Calibration:
 
         low = 2 * (self.delta or LEAST_DELTA)
         high = 1 - low
-        for _ in range(12):
+        for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            alarms = self.bounds(at(middle), flips.shape[1]).replay(flips).adversarial.sum()
-            low, high = (low, middle) if alarms <= allowed else (middle, high)
+            detection = self.bounds(at(middle), mutants).replay(flips)
+            if detection.adversarial.sum() <= allowed:
+                high = middle
+            else:
+                low = middle
         return at(high)

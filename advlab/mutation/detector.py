@@ -24,8 +24,9 @@ class Detector:
         label change rate of x = share of mutants f_i with f_i(x) != f(x)
 
     `x_normal` and `y_normal` select the mutants and set the threshold, so keep them apart from the
-    inputs that you test. `calibration` takes the fields of `Calibration`: false_alarms, rho,
-    alpha, beta, delta and sequential. The detector works on its own copy of the model.
+    inputs that you test. Only those that the model gets right set the threshold: as in the paper,
+    a misread input is one to flag. `calibration` takes the fields of `Calibration`: false_alarms,
+    rho, alpha, beta, delta and sequential. The detector works on its own copy of the model.
     """
 
     def __init__(
@@ -48,12 +49,17 @@ class Detector:
         if mutants > MOST_MUTANTS:
             raise ValueError(f"mutants is {mutants}; the limit is {MOST_MUTANTS}")
         settings = Calibration(**calibration)
-        settings.allowed_alarms(len(x_normal))
-        pool = make_pool(MutableCopy(model), x_normal, y_normal, operator, rate, mutants, int(seed))
+        network = MutableCopy(model)
+        correct = network.labels(x_normal, y_normal) == y_normal
+        settings.allowed_alarms(int(correct.sum()))  # refuse too few before the long work
+        pool = make_pool(
+            network, x_normal, y_normal, operator=operator, rate=rate, size=mutants, seed=int(seed)
+        )
         self._set_up(pool, settings)
 
     def _set_up(self, pool: Pool, calibration: Calibration) -> "Detector":
-        self.pool, self.calibration = pool, calibration
+        self.pool = pool
+        self.calibration = calibration
         self.hypotheses = calibration.fit(pool.normal_flips)
         self.bounds = calibration.bounds(self.hypotheses, len(pool.mutants))
         return self
@@ -84,7 +90,9 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | PathLike[str], model: nn.Module) -> "Detector":
-        return object.__new__(cls)._set_up(*storage.load(Path(path), MutableCopy(model)))
+        """The detector that `save` wrote for this model."""
+        pool, calibration = storage.load(Path(path), MutableCopy(model))
+        return object.__new__(cls)._set_up(pool, calibration)
 
     def _checked(self, x: Tensor) -> Tensor:
         x = checks.images(x)

@@ -30,16 +30,18 @@ class Bounds:
     high: Tensor
 
     def verdicts(self, z: Tensor, n: Tensor) -> Detection:
-        low, high = (bound.to(z.device)[n - 1] for bound in (self.low, self.high))
-        return Detection(z >= high, (z <= low) | (z >= high), n)
+        normal = z <= self.low.to(z.device)[n - 1]
+        adversarial = z >= self.high.to(z.device)[n - 1]
+        return Detection(adversarial, decided=normal | adversarial, mutants_used=n)
 
     def replay(self, flips: Tensor) -> Detection:
         """Run the test on a finished (N, mutants) table of label changes."""
         z = flips.cumsum(1)
         stops = (z <= self.low.to(z.device)) | (z >= self.high.to(z.device))
-        stops[:, -1] = True
-        last = stops.byte().argmax(1)
-        return self.verdicts(z.gather(1, last[:, None])[:, 0], last + 1)
+        stops[:, -1] = True  # the pool has run out
+        first_stop = stops.byte().argmax(1)
+        z_at_stop = z.gather(1, first_stop[:, None])[:, 0]
+        return self.verdicts(z_at_stop, n=first_stop + 1)
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,10 @@ class Hypotheses:
     beta: float = 0.05
 
     def __post_init__(self) -> None:
-        for name, most in ("threshold", 1), ("delta", 0.5), ("alpha", 0.5), ("beta", 0.5):
-            check_share(getattr(self, name), name, most)
+        check_share(self.threshold, "threshold")
+        check_share(self.delta, "delta", most=0.5)
+        check_share(self.alpha, "alpha", most=0.5)
+        check_share(self.beta, "beta", most=0.5)
         if not self.delta < self.threshold < 1 - self.delta:
             raise ValueError(
                 f"threshold {self.threshold:.4g} +- delta {self.delta:.4g} must lie between 0 "
@@ -72,13 +76,15 @@ class Hypotheses:
         It stops at a ratio of 1 / alpha or of beta. Wald's usual (1 - beta) / alpha and
         beta / (1 - alpha) save 2% of the mutants, but keep the errors only near alpha and beta.
         """
-        p0, p1 = self.threshold - self.delta, self.threshold + self.delta
-        changed, kept = math.log(p1 / p0), math.log((1 - p1) / (1 - p0))
+        p0 = self.threshold - self.delta
+        p1 = self.threshold + self.delta
+        changed = math.log(p1 / p0)  # what a changed label adds to the log ratio
+        kept = math.log((1 - p1) / (1 - p0))  # and what an unchanged one adds
+
+        # Solve "log ratio = log(beta)" and "log ratio = -log(alpha)" for z.
         n = torch.arange(1, mutants + 1, dtype=torch.float64)
-        low, high = (
-            (stop - n * kept) / (changed - kept)
-            for stop in (math.log(self.beta), -math.log(self.alpha))
-        )
+        low = (math.log(self.beta) - n * kept) / (changed - kept)
+        high = (-math.log(self.alpha) - n * kept) / (changed - kept)
         return Bounds(low.floor().long(), high.ceil().long())
 
     def fixed(self, mutants: int) -> Bounds:
@@ -87,12 +93,20 @@ class Hypotheses:
         The verdict is undecided if the other hypothesis would give such a z too often.
         """
         z = torch.arange(mutants + 1)
-        at_least = _binomial(mutants, self.threshold - self.delta).flip(0).cumsum(0).flip(0)
-        at_most = _binomial(mutants, self.threshold + self.delta).cumsum(0)
+        if_normal = _binomial(mutants, self.threshold - self.delta)
+        if_adversarial = _binomial(mutants, self.threshold + self.delta)
+        z_or_more_if_normal = if_normal.flip(0).cumsum(0).flip(0)
+        z_or_fewer_if_adversarial = if_adversarial.cumsum(0)
+
         above = z > self.threshold * mutants
-        low, high = torch.full((mutants,), -1), torch.full((mutants,), mutants + 1)
-        low[-1] += (~above & (at_most <= self.beta)).sum()
-        high[-1] -= (above & (at_least <= self.alpha)).sum()
+        normal = ~above & (z_or_fewer_if_adversarial <= self.beta)
+        adversarial = above & (z_or_more_if_normal <= self.alpha)
+
+        # No z reaches these bounds, so only the last mutant brings a verdict.
+        low = torch.full((mutants,), -1)
+        high = torch.full((mutants,), mutants + 1)
+        low[-1] += normal.sum()
+        high[-1] -= adversarial.sum()
         return Bounds(low, high)
 
 

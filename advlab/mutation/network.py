@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,31 +53,36 @@ class MutableCopy:
         except (RuntimeError, TypeError) as error:
             raise ValueError(f"model must allow copy.deepcopy, which says: {error}") from None
         switch_to_eval(self.model)
-        # A weight that layers share is mutated once, and one that is computed is left alone.
-        layers = [m for m in self.model.modules() if isinstance(m, LAYERS)]
-        self.layers = list({m.weight: m for m in layers if _is_stored(m.weight, m.bias)}.values())
+        self.layers = _mutable_layers(self.model)
         if not self.layers:
             raise ValueError("model has no nn.Linear or convolution with weights to mutate")
-        self.parameters: list[Tensor] = [
-            p for layer in self.layers for p in (layer.weight, layer.bias) if p is not None
-        ]
+        self.parameters: list[Tensor] = []
+        for layer in self.layers:
+            self.parameters.append(layer.weight)
+            if layer.bias is not None:
+                self.parameters.append(layer.bias)
+
         self._stages = list(_stages(self.model))
-        first = {p: i for i, s in reversed(list(enumerate(self._stages))) for p in s.parameters()}
-        self._first_stage = [first[p] for p in self.parameters]  # type: ignore[index]
+        first_use: dict[Tensor, int] = {}
+        for number, stage in enumerate(self._stages):
+            for parameter in stage.parameters():
+                first_use.setdefault(parameter, number)
+        self._first_stage = [first_use[parameter] for parameter in self.parameters]
         self._in_use = threading.RLock()
 
     def mutate(self, operator: str, rate: float, random: Random) -> Mutant:
         """A new mutant. It is empty if the operator happened to change nothing."""
-        layers = [
-            Neurons(_copy(m.weight.flatten(1)), None if m.bias is None else _copy(m.bias))
-            for m in self.layers
-        ]
+        layers = []
+        for layer in self.layers:
+            bias = None if layer.bias is None else _copy(layer.bias)
+            layers.append(Neurons(_copy(layer.weight.flatten(1)), bias))
         OPERATORS[operator](layers, rate, random)
         changed = [tensor.flatten() for layer in layers for tensor in layer.tensors]
         mutant = {}
         for number, (old, new) in enumerate(zip(self.parameters, changed, strict=True)):
             new = new.to(old.device)
-            if len(index := (new != old.flatten()).nonzero()[:, 0]):
+            index = (new != old.flatten()).nonzero()[:, 0]
+            if len(index) > 0:
                 mutant[number] = index, new[index]
         return mutant
 
@@ -85,17 +91,27 @@ class MutableCopy:
         with self._applied(mutant):
             return copy.deepcopy(self.model)
 
+    def labels(self, x: Tensor, y: Tensor) -> Tensor:
+        """The original's answers. `y` is checked against its classes."""
+        answers = [trace.logits.argmax(1) for _, trace in self.traces(x, y)]
+        return torch.cat(answers) if answers else y
+
     def traces(self, x: Tensor, y: Tensor | None = None) -> Iterator[tuple[slice, Trace]]:
         """The original's work on x, a piece at a time. `y` is checked against its classes."""
         for rows in chunks(x, TRACED_CHUNKS):
             with self._in_use, adapted(self.model, x, gradients=False, seed=0, y=y) as adapter:
-                pieces: dict[int, list[Tensor]] = {stage: [] for stage in [0, *self._first_stage]}
-                logits = replace(adapter, model=partial(self._run, 0, keep=pieces)).logits(x[rows])
-                if logits.isnan().any():
-                    raise ValueError("model returned NaN; it must return finite logits")
-                kept = {i: torch.cat(parts) for i, parts in pieces.items() if parts}
-                inputs = {i: a for i, a in kept.items() if len(a) == len(logits)}
-                yield rows, Trace(adapter, x[rows], inputs, logits)
+                yield rows, self._trace(adapter, x[rows])
+
+    def _trace(self, adapter: Adapter, x: Tensor) -> Trace:
+        pieces: dict[int, list[Tensor]] = {stage: [] for stage in [0, *self._first_stage]}
+        recording = replace(adapter, model=partial(self._run, 0, keep=pieces))
+        logits = recording.logits(x)
+        if logits.isnan().any():
+            raise ValueError("model returned NaN; it must return finite logits")
+        kept = {stage: torch.cat(parts) for stage, parts in pieces.items() if parts}
+        # A mutant can go on only from a stage whose input has one row for each image.
+        inputs = {stage: a for stage, a in kept.items() if len(a) == len(logits)}
+        return Trace(adapter, x, inputs, logits)
 
     @torch.inference_mode()
     def logits(self, mutant: Mutant, trace: Trace) -> Tensor:
@@ -140,8 +156,17 @@ def _stages(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-def _is_stored(*tensors: Tensor | None) -> bool:
-    return all(tensor is None or isinstance(tensor, nn.Parameter) for tensor in tensors)
+def _mutable_layers(model: nn.Module) -> list[Any]:
+    """A weight that layers share is mutated once, and one that is computed is left alone."""
+    by_weight = {}
+    for layer in model.modules():
+        if isinstance(layer, LAYERS) and _is_stored(layer.weight) and _is_stored(layer.bias):
+            by_weight[layer.weight] = layer
+    return list(by_weight.values())
+
+
+def _is_stored(tensor: Tensor | None) -> bool:
+    return tensor is None or isinstance(tensor, nn.Parameter)
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -27,7 +27,8 @@ class Neurons:
 def gaussian_fuzzing(layers: list[Neurons], rate: float, random: Random) -> None:
     """Redraw single weights and biases from a Gaussian with their tensor's mean and deviation."""
     tensors = [tensor.view(-1) for layer in layers for tensor in layer.tensors]
-    for tensor, chosen in zip(tensors, _choose(list(map(len, tensors)), rate, random), strict=True):
+    sizes = [len(tensor) for tensor in tensors]
+    for tensor, chosen in zip(tensors, _choose(sizes, rate, random), strict=True):
         noise = random.normal(len(chosen)).to(tensor)
         tensor[chosen] = tensor.mean() + tensor.std(correction=0) * noise
 
@@ -47,7 +48,8 @@ def neuron_switch(layers: list[Neurons], rate: float, random: Random) -> None:
     for layer, chosen in _choose_neurons(layers, rate / 2, random):
         order = random.permutation(len(layer.weight))
         pairs = min(len(chosen), len(order) // 2)
-        one, other = order[:pairs], order[pairs : 2 * pairs]
+        one = order[:pairs]
+        other = order[pairs : 2 * pairs]
         layer.weight[one], layer.weight[other] = layer.weight[other], layer.weight[one]
 
 
@@ -68,7 +70,8 @@ OPERATORS: dict[str, Callable[[list[Neurons], float, Random], None]] = {
 
 def _choose(sizes: list[int], rate: float, random: Random) -> Iterator[Tensor]:
     """Draw a share `rate` of all the items in several groups; give each group's indices."""
-    chosen = random.permutation(sum(sizes))[: max(1, int(rate * sum(sizes) + 1e-9))]
+    count = max(1, int(rate * sum(sizes) + 1e-9))
+    chosen = random.permutation(sum(sizes))[:count]
     for size in sizes:
         yield chosen[(chosen >= 0) & (chosen < size)]
         chosen = chosen - size
@@ -77,4 +80,5 @@ def _choose(sizes: list[int], rate: float, random: Random) -> Iterator[Tensor]:
 def _choose_neurons(
     layers: list[Neurons], rate: float, random: Random
 ) -> Iterator[tuple[Neurons, Tensor]]:
-    return zip(layers, _choose([len(layer.weight) for layer in layers], rate, random), strict=True)
+    sizes = [len(layer.weight) for layer in layers]
+    return zip(layers, _choose(sizes, rate, random), strict=True)

@@ -20,7 +20,7 @@ class Pool:
     network: MutableCopy
     mutants: Sequence[Mutant]
     shape: tuple[int, ...]  # of one input
-    normal_flips: Tensor  # `flips` of the normal inputs that the pool was made with
+    normal_flips: Tensor  # `flips` of the normal inputs that the original gets right
     tried: int
 
     def flips(self, x: Tensor) -> Tensor:
@@ -35,30 +35,40 @@ class Pool:
     def decide(self, x: Tensor, bounds: Bounds) -> Detection:
         """Ask one mutant after another, each about the inputs that are still undecided."""
         changes = torch.zeros(len(x), dtype=torch.long, device=x.device)
-        used, limits = torch.zeros_like(changes), torch.stack([bounds.low, bounds.high], 1).tolist()
+        used = torch.zeros_like(changes)
+        low = bounds.low.tolist()
+        high = bounds.high.tolist()
         for rows, trace in self.network.traces(x):
-            label, left = trace.logits.argmax(1), torch.arange(rows.start, rows.stop).to(used)
-            z = torch.zeros_like(left)
-            for n, (mutant, (low, high)) in enumerate(zip(self.mutants, limits, strict=True), 1):
+            label = trace.logits.argmax(1)
+            todo = torch.arange(rows.start, rows.stop, device=x.device)
+            z = torch.zeros_like(todo)
+            for i, mutant in enumerate(self.mutants):
                 z += self.network.logits(mutant, trace).argmax(1) != label
-                going = (low < z) & (z < high)
-                if n == len(limits) or not going.all():
-                    changes[left], used[left] = z, n
-                    if not going.any():
-                        break
-                    keep = going.nonzero()[:, 0]
-                    trace, label, left, z = trace[keep], label[keep], left[keep], z[keep]
+                undecided = (low[i] < z) & (z < high[i])
+                if undecided.all() and i + 1 < len(self.mutants):
+                    continue
+                changes[todo] = z
+                used[todo] = i + 1
+                if not undecided.any():
+                    break
+                keep = undecided.nonzero()[:, 0]
+                trace = trace[keep]
+                label = label[keep]
+                todo = todo[keep]
+                z = z[keep]
         return bounds.verdicts(changes, used)
 
 
 def make_pool(
-    network: MutableCopy, x: Tensor, y: Tensor, operator: str, rate: float, size: int, seed: int
+    network: MutableCopy, x: Tensor, y: Tensor, *, operator: str, rate: float, size: int, seed: int
 ) -> Pool:
-    original = torch.cat([trace.logits.argmax(1) for _, trace in network.traces(x, y)])
-    needed = KEPT_ACCURACY * (original == y).sum()
+    original = network.labels(x, y)
+    correct = original == y
+    needed = KEPT_ACCURACY * correct.sum()
     random = Random(derive(seed, "mutants"))
     mutants: list[Mutant] = []
-    flips, tried = [], 0
+    flips = []
+    tried = 0
     while len(mutants) < size:
         if tried >= max(2 * ROUND, TRIES * len(mutants)):
             raise ValueError(
@@ -66,15 +76,19 @@ def make_pool(
                 f"{KEPT_ACCURACY:.0%} of its accuracy; lower rate={rate} or try another operator"
             )
         count = min(ROUND, size - len(mutants))
-        candidates = [m for _ in range(count) if (m := network.mutate(operator, rate, random))]
+        drawn = [network.mutate(operator, rate, random) for _ in range(count)]
+        candidates = [mutant for mutant in drawn if mutant]
         tried += count
-        for mutant, label, differs in zip(
-            candidates, *_labels(network, candidates, x), strict=True
-        ):
-            if differs and (label == y).sum() >= needed:
+        labels, differs = _labels(network, candidates, x)
+        for i, mutant in enumerate(candidates):
+            if differs[i] and (labels[i] == y).sum() >= needed:
                 mutants.append(mutant)
-                flips.append(label != original)
-    return Pool(network, mutants, tuple(x.shape[1:]), torch.stack(flips, 1).cpu(), tried)
+                flips.append(labels[i] != original)
+
+    # A misread input lies near a boundary, as an attacked one does. Counted as normal, it would
+    # raise the threshold until attacks pass.
+    normal_flips = torch.stack(flips, 1)[correct].cpu()
+    return Pool(network, mutants, tuple(x.shape[1:]), normal_flips, tried)
 
 
 def _labels(network: MutableCopy, mutants: list[Mutant], x: Tensor) -> tuple[Tensor, list[bool]]:

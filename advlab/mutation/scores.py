@@ -14,14 +14,16 @@ def rate_ratio(normal: Tensor, adversarial: Tensor) -> float:
 
 def roc(normal: Tensor, adversarial: Tensor) -> tuple[Tensor, Tensor]:
     """The shares of normal and of adversarial inputs flagged, as the threshold falls."""
-    groups = _checked(normal, adversarial)
-    thresholds = torch.cat(groups).unique().flip(0)
-    false_alarms, caught = (
-        torch.cat([g.new_zeros(1), len(g) - torch.searchsorted(g.sort().values, thresholds)])
-        / len(g)
-        for g in groups
-    )
-    return false_alarms, caught
+    normal, adversarial = _checked(normal, adversarial)
+    thresholds = torch.cat([normal, adversarial]).unique().flip(0)
+    return _flagged(normal, thresholds), _flagged(adversarial, thresholds)
+
+
+def _flagged(scores: Tensor, thresholds: Tensor) -> Tensor:
+    """The share of scores that reach each threshold, after a first share of 0."""
+    below = torch.searchsorted(scores.sort().values, thresholds)
+    counts = torch.cat([scores.new_zeros(1), len(scores) - below])
+    return counts / len(scores)
 
 
 def auroc(normal: Tensor, adversarial: Tensor) -> float:

@@ -1,7 +1,15 @@
-"""A pool of mutants as an .npz archive of plain arrays. docs/mutation.md describes it."""
+"""A pool of mutants as an .npz archive of plain arrays.
+
+header        JSON: the format's version, a hash of the weights, the calibration and more
+edits         a row for each changed parameter of each mutant: mutant, parameter, count
+indices       the flat index of each changed weight, in the order of the edits
+values        its new value
+normal_flips  (inputs, mutants): the label changes that set the threshold
+"""
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -27,13 +35,19 @@ def save(path: Path, pool: Pool, calibration: Calibration) -> None:
         "tried": pool.tried,
         "calibration": asdict(calibration),
     }
-    edits = [(i, n, *edit) for i, mutant in enumerate(pool.mutants) for n, edit in mutant.items()]
-    values = torch.cat([values for *_, values in edits]).cpu()
+    edits = []
+    indices = []
+    values = []
+    for i, mutant in enumerate(pool.mutants):
+        for parameter, (index, new) in mutant.items():
+            edits.append((i, parameter, len(index)))
+            indices.append(index)
+            values.append(new.float() if new.dtype == torch.bfloat16 else new)  # NumPy lacks it
     arrays = {
         "header": json.dumps(header, default=float),
-        "edits": np.array([(i, n, len(index)) for i, n, index, _ in edits]),
-        "indices": torch.cat([index for *_, index, _ in edits]).cpu().numpy(),
-        "values": (values.float() if values.dtype == torch.bfloat16 else values).numpy(),
+        "edits": np.array(edits),
+        "indices": torch.cat(indices).cpu().numpy(),
+        "values": torch.cat(values).cpu().numpy(),
         "normal_flips": pool.normal_flips.numpy(),
     }
     files.write({path: npz_bytes(arrays, compressed=True)}, files.Kind("pool"))
@@ -45,36 +59,42 @@ def load(path: Path, network: MutableCopy) -> tuple[Pool, Calibration]:
         raise ValueError(f"{path} was made for other weights; load that model or make a new pool")
     try:
         flips = torch.from_numpy(arrays["normal_flips"]).bool()
-        mutants: list[dict[int, Any]] = [{} for _ in range(flips.shape[1])]
-        indices, values = (torch.from_numpy(arrays[name]) for name in ("indices", "values"))
-        start = 0
-        for i, n, length in arrays["edits"].tolist():
-            like, part = network.parameters[n], slice(start, start + length)
-            mutants[i][n] = indices[part].to(like.device, torch.long), values[part].to(like)
-            start += length
-        if not start == len(indices) == len(values) or not all(_fits(m, network) for m in mutants):
-            raise ValueError
+        mutants = _mutants(arrays, flips.shape[1], network)
         pool = Pool(network, mutants, tuple(header["shape"]), flips, header["tried"])
         return pool, Calibration(**header["calibration"])
     except DAMAGE:
         raise ValueError(f"{path} is damaged; make a new pool") from None
 
 
+def _mutants(arrays: dict[str, np.ndarray], count: int, network: MutableCopy) -> Sequence[Mutant]:
+    mutants: list[dict[int, Any]] = [{} for _ in range(count)]
+    indices = torch.from_numpy(arrays["indices"]).long()
+    values = torch.from_numpy(arrays["values"])
+    start = 0
+    for i, parameter, length in arrays["edits"].tolist():
+        weights = network.parameters[parameter]
+        index = indices[start : start + length].to(weights.device)
+        new = values[start : start + length].to(weights)
+        if ((index < 0) | (index >= weights.numel())).any():
+            raise ValueError("an index lies outside its parameter")
+        mutants[i][parameter] = index, new
+        start += length
+    if not start == len(indices) == len(values) or not all(mutants):
+        raise ValueError("the edits do not match the arrays")
+    return mutants
+
+
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         with open_npz(path) as archive:
-            header, arrays = json.loads(str(archive["header"])), dict(archive)
+            arrays = dict(archive)
+        header = json.loads(str(arrays["header"]))
         version = int(header["format_version"])
     except DAMAGE as error:
         raise ValueError(f"{path} is not a pool of mutants, or is damaged: {error}") from None
     if version > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}; update advlab to read it")
     return header, arrays
-
-
-def _fits(mutant: Mutant, network: MutableCopy) -> bool:
-    sizes = [(index, network.parameters[n].numel()) for n, (index, _) in mutant.items()]
-    return bool(sizes) and all(((index >= 0) & (index < size)).all() for index, size in sizes)
 
 
 def _fingerprint(network: MutableCopy) -> str:
