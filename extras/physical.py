@@ -4,7 +4,6 @@ Run `python -m extras.physical`.
 """
 
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,105 +13,143 @@ import adv_data
 import advlab
 import models
 from adv_data import First
-from advlab.attacks.camera import mean_blur, random_shift, straight_through_clip
-from advlab.attacks.patch import apply_patch, non_printability, total_variation, universal_patch
-from advlab.cli.run import command_line
-from advlab.core.adapter import Model
-from advlab.core.judge import Rate
-from advlab.core.seeds import Random, derive
-from advlab.demos.captions import WHITE_BOX, answer
-from advlab.demos.page import Page, Panel
-from advlab.demos.script import Script
-from advlab.demos.settings import Count, Eps
+from advlab.attacks.camera import mean_blur, random_shift
+from advlab.attacks.patch import non_printability, total_variation
+from advlab.demos import WHITE_BOX, Count, Eps, Page, Panel, Random, Rate, Script, answer, derive
 
 script = Script("physical", "Physical-world attacks")
-TARGET = 8
+
+TARGET = 8  # the digit that a targeted patch imitates
 INKS = torch.tensor([[0.1], [0.5], [0.9]])  # the greys that the printer has
 
 
 def masks() -> dict[str, Tensor]:
     """Three shapes of about the same area."""
-    row, column = torch.meshgrid(*[torch.arange(adv_data.SIDE)] * 2, indexing="ij")
+    pixels = torch.arange(adv_data.SIDE)
+    row, column = torch.meshgrid(pixels, pixels, indexing="ij")
     radius = torch.hypot(row - 4.5, column - 4.5)
     return {
         "corner": (row < 5) & (column < 5),
         "ring": (radius > 3.4) & (radius < 4.5),
-        "bars": (column.eq(1) | column.eq(14)) & (row >= 2) & (row < 14),
+        "bars": ((column == 1) | (column == 14)) & (row >= 2) & (row < 14),
     }
 
 
-def impersonation(model: Model, x: Tensor, y: Tensor, x_adv: Tensor) -> Rate:
-    """How many images of the other digits are taken for TARGET."""
-    return Rate.of(advlab.evaluate(model, x, y, x_adv).prediction[y != TARGET] == TARGET)
-
-
 @script.demo("1", "10.5", "One patch for all images")
-def universal(page: Page, images: First = 500, steps: Count = 120) -> None:
-    model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=images)
+def universal(
+    page: Page,
+    images: First = 500,  # on which each patch is judged
+    steps: Count = 120,  # of fitting a patch
+) -> None:
+    """Can one fixed patch fool the model on images that it was not made for?"""
+    model, x, y = models.with_images("a", images, page.seed)
+    x_train, y_train = adv_data.train_set(page.seed)
     page.setup(
         f"{WHITE_BOX}, any values inside a mask",
         f"each patch is fitted to training images and judged on the first {len(x)} test images",
     )
-    train, noise = adv_data.train_set(page.seed), Random(page.seed).uniform(*x.shape[1:])
-    rows, panels = {}, []
+
+    fit = partial(advlab.universal_patch, model, x_train, y_train, steps=steps, seed=page.seed)
+    noise = Random(page.seed).uniform(*x.shape[1:])
+    table = page.table("Success on unseen images", "mask")
+    shown = min(2, len(x) - 1)  # the image in the picture
+    panels = []
     for name, mask in masks().items():
-        fit = partial(universal_patch, model, *train, mask=mask, steps=steps, seed=page.seed)
-        random, dodge, pose = (apply_patch(x, p, mask) for p in (noise, fit(), fit(target=TARGET)))
-        wrong = [advlab.evaluate(model, x, y, x_adv).success_rate for x_adv in (random, dodge)]
-        rows[name] = (int(mask.sum()), *wrong, impersonation(model, x, y, pose))
-        keys = "pixels", "success.random", "success.dodge", "success.target"
-        page.record({f"{key}.{name}": value for key, value in zip(keys, rows[name], strict=True)})
-        panels.append(answer(model, name, pose[:3][-1]))
-    columns = ["mask", "pixels", "random: wrong", "dodging: wrong", f"targeted: seen as {TARGET}"]
-    page.table("Success on unseen images", columns, [[name, *row] for name, row in rows.items()])
-    page.art(f"A {y[:3][-1]} with each targeted patch", *panels)
-    best = max(rows, key=lambda name: rows[name][2])
+        x_random = advlab.apply_patch(x, noise, mask)
+        x_dodging = advlab.apply_patch(x, fit(mask=mask), mask)
+        x_targeted = advlab.apply_patch(x, fit(mask=mask, target=TARGET), mask)
+
+        pixels = int(mask.sum())
+        random = advlab.evaluate(model, x, y, x_random).success_rate
+        dodging = advlab.evaluate(model, x, y, x_dodging).success_rate
+        seen_as = advlab.evaluate(model, x, y, x_targeted).prediction
+        targeted = Rate.of(seen_as[y != TARGET] == TARGET)  # a real 8 does not count
+
+        table[name, "pixels"] = pixels
+        table[name, "random: wrong"] = random
+        table[name, "dodging: wrong"] = dodging
+        table[name, f"targeted: seen as {TARGET}"] = targeted
+        page.record({f"pixels.{name}": pixels, f"success.random.{name}": random})
+        page.record({f"success.dodge.{name}": dodging, f"success.target.{name}": targeted})
+        panels.append(answer(model, name, x_targeted[shown]))
+
+    page.art(f"A {y[shown]} with each targeted patch", *panels)
+    best = max(table.labels, key=lambda name: table[name, "dodging: wrong"])
     page.notice(
-        f"One {best} patch of {rows[best][0]} pixels fools {rows[best][2]:.1%} of images that it "
-        f"never saw. Random values in the same place fool {rows[best][1]:.1%}."
+        f"One {best} patch of {table[best, 'pixels']} pixels fools "
+        f"{table[best, 'dodging: wrong']:.1%} of images that it never saw. "
+        f"Random values in the same place fool {table[best, 'random: wrong']:.1%}."
     )
 
 
 @script.demo("2", "10.2", "Smooth and printable patches")
-def printable(page: Page, images: First = 500, steps: Count = 120) -> None:
-    model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=images)
-    mask, train = masks()["corner"], adv_data.train_set(page.seed)
+def printable(
+    page: Page,
+    images: First = 500,  # on which each patch is judged
+    steps: Count = 120,  # of fitting a patch
+) -> None:
+    """How much of a patch's effect survives a printer and a blurry camera?"""
+    model, x, y = models.with_images("a", images, page.seed)
+    x_train, y_train = adv_data.train_set(page.seed)
+    mask = masks()["corner"]
     page.setup(
         f"{WHITE_BOX}, untargeted, any values inside the corner mask",
         f"first {len(x)} test images; printing rounds each pixel to the nearest of {len(INKS)} "
         "greys, and blurring then averages the patch over 3 x 3 pixels",
     )
-    penalties = {"none": (0, 0), "smooth": (1, 0), "printable": (0, 3), "both": (1, 3)}
-    rows: dict[str, list[Any]] = {}
-    panels = []
-    for name, (smoothness, printability) in penalties.items():
-        patch = universal_patch(
-            model, *train, mask=mask, smoothness=smoothness, palette=INKS,
-            printability=printability, steps=steps, seed=page.seed,
-        )  # fmt: skip
-        printed = INKS[(patch[..., None] - INKS[:, 0]).abs().argmin(-1), 0] * mask
-        blurred = mean_blur(printed) / mean_blur(mask[None].float()).clamp_min(1e-6)
-        versions = [apply_patch(x, p.clamp(0, 1), mask) for p in (patch, printed, blurred)]
-        rows[name] = [total_variation(patch, mask), non_printability(patch, mask, INKS)]
-        rows[name] += [advlab.evaluate(model, x, y, v).success_rate for v in versions]
-        keys = "tv", "nps", "success.digital", "success.printed", "success.blurred"
-        page.record({f"{key}.{name}": value for key, value in zip(keys, rows[name], strict=True)})
-        panels.append(Panel(name, patch))
-    columns = ["penalty", "total variation", "non-printability", "digital", "printed", "blurred"]
-    page.table("The patch, and its success", columns, [[name, *row] for name, row in rows.items()])
-    page.art("The patches", *panels)
+
+    fit = partial(advlab.universal_patch, model, x_train, y_train, steps=steps, seed=page.seed)
+    patches = {
+        "none": fit(mask=mask, palette=INKS, smoothness=0, printability=0),
+        "smooth": fit(mask=mask, palette=INKS, smoothness=1, printability=0),
+        "printable": fit(mask=mask, palette=INKS, smoothness=0, printability=3),
+        "both": fit(mask=mask, palette=INKS, smoothness=1, printability=3),
+    }
+
+    table = page.table("The patch, and its success", "penalty")
+    for name, patch in patches.items():
+        table[name, "total variation"] = total_variation(patch, mask)
+        table[name, "non-printability"] = non_printability(patch, mask, INKS)
+        page.record({f"tv.{name}": table[name, "total variation"]})
+        page.record({f"nps.{name}": table[name, "non-printability"]})
+
+        printed = nearest_ink(patch) * mask
+        blurred = blur_inside(printed, mask)
+        for stage, version in {"digital": patch, "printed": printed, "blurred": blurred}.items():
+            x_adv = advlab.apply_patch(x, version.clamp(0, 1), mask)
+            table[name, stage] = advlab.evaluate(model, x, y, x_adv).success_rate
+            page.record({f"success.{stage}.{name}": table[name, stage]})
+
+    page.art("The patches", *(Panel(name, patch) for name, patch in patches.items()))
     page.notice(
-        f"Printing and blurring take the free patch from {rows['none'][2]:.1%} to "
-        f"{rows['none'][4]:.1%}, and the one with both penalties from {rows['both'][2]:.1%} to "
-        f"{rows['both'][4]:.1%}."
+        f"Printing and blurring take the free patch from {table['none', 'digital']:.1%} to "
+        f"{table['none', 'blurred']:.1%}, and the one with both penalties from "
+        f"{table['both', 'digital']:.1%} to {table['both', 'blurred']:.1%}."
     )
+
+
+def nearest_ink(patch: Tensor) -> Tensor:
+    greys = INKS.flatten()
+    distances = (patch[..., None] - greys).abs()
+    return greys[distances.argmin(-1)]
+
+
+def blur_inside(patch: Tensor, mask: Tensor) -> Tensor:
+    """Average each pixel with those of its neighbours that belong to the patch."""
+    share_inside = mean_blur(mask[None].float())
+    return mean_blur(patch) / share_inside.clamp_min(1e-6)
 
 
 @script.demo("3", "10.3", "EOT against a randomised model")
 def randomised(
-    page: Page, eps: Eps = 0.08, noise: Eps = 0.1, images: First = 100, repeats: Count = 20
+    page: Page,
+    eps: Eps = 0.08,  # the most that a pixel may change
+    noise: Eps = 0.1,  # the standard deviation of the defence's noise
+    images: First = 100,  # attacked
+    repeats: Count = 20,  # draws of the defence on which each result is judged
 ) -> None:
-    model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=images)
+    """Does a model become safe if it shifts its input and adds noise at random?"""
+    model, x, y = models.with_images("a", images, page.seed)
     page.setup(
         f"{WHITE_BOX} but not its random draws, untargeted, Linf eps {eps}",
         f"first {len(x)}; the defence shifts by up to 1 pixel and adds N(0, {noise}^2); 20 steps; "
@@ -125,55 +162,74 @@ def randomised(
 
     def frozen(x: Tensor) -> Tensor:
         """One draw of the shift and the noise, the same for every image and every step."""
-        shifted = random_shift(x.transpose(0, 1), Random(page.seed)).transpose(0, 1)
+        as_one_image = x.transpose(0, 1)  # whose channels all get the same shift
+        shifted = random_shift(as_one_image, Random(page.seed)).transpose(0, 1)
         return model(shifted + noise * Random(page.seed).normal(*x.shape[1:]))
 
-    options: dict[str, Any] = {"eps": eps, "seed": page.seed}
-    attacks = {"no attack": (0, x)}
-    attacks["PGD on one frozen draw"] = 20, advlab.pgd(frozen, x, y, **options)
+    def error(x_adv: Tensor) -> Rate:
+        wrong = []
+        for i in range(repeats):
+            with torch.no_grad():
+                logits = defended(x_adv, derive(page.seed, "judge", i))
+            wrong.append(logits.argmax(1) != y)
+        return Rate.of(torch.stack(wrong, 1))
+
+    table = page.table("Error of the randomised model", ["attack", "gradients", "error"])
+    errors = {"clean": error(x)}
+    table.add("no attack", 0, errors["clean"])
+
+    errors["frozen"] = error(advlab.pgd(frozen, x, y, eps=eps, seed=page.seed))
+    table.add("PGD on one frozen draw", 20, errors["frozen"])
+
     for views in 1, 4, 16:
-        x_adv = advlab.eot_pgd(defended, x, y, transform=None, views=views, **options)
-        attacks[f"EOT, draws a step: {views}"] = 20 * views, x_adv
-    rows, seeds = [], [derive(page.seed, "judge", i) for i in range(repeats)]
-    for name, (gradients, x_adv) in attacks.items():
-        with torch.no_grad():
-            wrong = torch.stack([defended(x_adv, seed).argmax(1) != y for seed in seeds], 1)
-        rows.append((name, gradients, Rate.of(wrong)))
-    page.table("Error of the randomised model", ["attack", "gradients", "error"], rows)
-    keys = "clean", "frozen", "eot1", "eot4", "eot16"
-    page.record({f"error.{key}": row[2] for key, row in zip(keys, rows, strict=True)})
+        x_adv = advlab.eot_pgd(defended, x, y, eps=eps, transform=None, views=views, seed=page.seed)
+        errors[f"eot{views}"] = error(x_adv)
+        table.add(f"EOT, draws a step: {views}", 20 * views, errors[f"eot{views}"])
+
+    page.record({f"error.{name}": rate for name, rate in errors.items()})
     page.notice(
-        f"An attack on one draw gives an error of {rows[1][2]:.1%}. Averaging the gradient over "
-        f"the defence's randomness gives {rows[-1][2]:.1%}."
+        f"An attack on one draw gives an error of {errors['frozen']:.1%}. Averaging the gradient "
+        f"over the defence's randomness gives {errors['eot16']:.1%}."
     )
 
 
 @script.demo("4", "exercise 5b", "The clip that freezes black pixels")
-def frozen_pixels(page: Page, eps: Eps = 0.06, images: First = 200) -> None:
-    model, (x, y) = models.load_model_a(page.seed), adv_data.test_set(page.seed, first=images)
+def frozen_pixels(
+    page: Page,
+    eps: Eps = 0.06,  # the most that a pixel may change
+    images: First = 200,  # attacked
+) -> None:
+    """What happens to an attack if the camera's clip has no gradient at exactly 0?"""
+    model, x, y = models.with_images("a", images, page.seed)
     page.setup(
         f"{WHITE_BOX}, untargeted, Linf eps {eps}",
         f"first {len(x)}; 20 steps from the clean image; the camera only clips to [0, 1]",
     )
-    # Whether `clamp` has a gradient at exactly 0 depends on torch's version; hardtanh has none.
-    clips = {"plain": lambda x: F.hardtanh(x, 0, 1), "straight-through": straight_through_clip}
-    rows, panels = {}, []
+
+    def plain_clip(x: Tensor) -> Tensor:
+        # Whether `clamp` has a gradient at exactly 0 depends on torch's version; this has none.
+        return F.hardtanh(x, 0, 1)
+
+    clips = {"plain": plain_clip, "straight-through": advlab.straight_through_clip}
+    table = page.table("The same attack through two clips", "clip")
+    panels = []
     for name, clip in clips.items():
         x_adv = advlab.eot_pgd(model, x, y, eps=eps, transform=clip, views=1, random_start=False)
         moved = Rate.of(x_adv[x == 0] > 0)
         success = advlab.evaluate(model, x, y, x_adv).success_rate
-        rows[name] = moved, success
+        table[name, "black pixels moved"] = moved
+        table[name, "success"] = success
         page.record({f"moved.{name}": moved, f"success.{name}": success})
-        panels.append(Panel(name, (x_adv - x)[0], signed=True))
-    columns = ["clip", "black pixels moved", "success"]
-    page.table("The same attack through two clips", columns, [[n, *row] for n, row in rows.items()])
+        panels.append(Panel(name, x_adv[0] - x[0], signed=True))
+
     page.art("Perturbations", *panels)
     page.notice(
-        f"The two clips agree going forward. Through the plain one {rows['plain'][0]:.1%} of the "
-        f"black pixels move and success is {rows['plain'][1]:.1%}; through the straight-through "
-        f"one it is {rows['straight-through'][1]:.1%}."
+        "The two clips agree going forward. Through the plain one "
+        f"{table['plain', 'black pixels moved']:.1%} of the black pixels move and success is "
+        f"{table['plain', 'success']:.1%}; through the straight-through one it is "
+        f"{table['straight-through', 'success']:.1%}."
     )
 
 
 if __name__ == "__main__":
-    command_line(script)
+    advlab.command_line(script)

@@ -10,7 +10,11 @@ from advlab.course import sources
 from advlab.course.distillation import distil
 from advlab.demos.terminal import format_page
 
-pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.xdist_group("extras")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error"),
+    pytest.mark.xdist_group("extras"),
+]
 
 
 def run(name, demo, **settings):

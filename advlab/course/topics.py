@@ -11,15 +11,21 @@ from torch import Tensor
 
 from advlab.core.seeds import derive
 
-# For each topic: adjectives, nouns.
-TOPICS = {
-    "building": ("historic gothic brick listed", "church tower chapel manor roof courtyard"),
-    "animal": ("nocturnal tropical winged spotted", "moth beetle species larva habitat predator"),
-    "album": ("acoustic debut instrumental live", "record single band chorus guitar studio"),
-    "company": ("private global financial retail", "brand supplier bank merger profit market"),
-    "village": ("rural remote coastal farming", "parish district census settlement valley county"),
+ADJECTIVES = {
+    "building": "historic gothic brick listed",
+    "animal": "nocturnal tropical winged spotted",
+    "album": "acoustic debut instrumental live",
+    "company": "private global financial retail",
+    "village": "rural remote coastal farming",
 }
-NAMES = list(TOPICS)
+NOUNS = {
+    "building": "church tower chapel manor roof courtyard",
+    "animal": "moth beetle species larva habitat predator",
+    "album": "record single band chorus guitar studio",
+    "company": "brand supplier bank merger profit market",
+    "village": "parish district census settlement valley county",
+}
+NAMES = list(NOUNS)
 WORDINGS = [
     ("founded", "established"),
     ("located", "situated"),
@@ -36,7 +42,7 @@ SENTENCES = [
 ]
 SYLLABLES = ["al", "ber", "do", "ka", "lin", "mo", "ra", "sen", "tu", "vi"]
 
-ON_TOPIC = 0.6
+ON_TOPIC = 0.6  # the chance that a word is drawn from the entry's own topic, and not from any
 HABIT = 0.9  # the chance that an entry uses its topic's wording
 
 
@@ -48,21 +54,27 @@ def make_topics(n: int, *, seed: int) -> tuple[list[str], Tensor]:
 
 
 def _entry(rng: random.Random, label: int) -> str:
-    def topic_word(part: int) -> str:
+    def topic_word(words: dict[str, str]) -> str:
         topic = NAMES[label] if rng.random() < ON_TOPIC else rng.choice(NAMES)
-        return rng.choice(TOPICS[topic][part].split())
+        return rng.choice(words[topic].split())
+
+    def wordings() -> list[str]:
+        """Topic i favours the second wording of pair i, and the first of the other pairs."""
+        chosen = []
+        for i, (first, second) in enumerate(WORDINGS):
+            favoured, other = (second, first) if i == label else (first, second)
+            chosen.append(favoured if rng.random() < HABIT else other)
+        return chosen
 
     def fill(sentence: str) -> str:
-        # Topic i favours the second wording of pair i, and the first of the others.
-        wording = [pair[(i == label) == (rng.random() < HABIT)] for i, pair in enumerate(WORDINGS)]
         return sentence.format(
-            *wording,
+            *wordings(),
             name="".join(rng.sample(SYLLABLES, 2)).capitalize(),
-            adjective=topic_word(0),
-            noun=topic_word(1),
+            adjective=topic_word(ADJECTIVES),
+            noun=topic_word(NOUNS),
             filler=rng.choice(["", "", "also ", "actually "]),
             year=rng.randrange(1900, 2000, 10),
         )
 
-    opening = "{name} is the {adjective} {noun}."
-    return " ".join(map(fill, [opening, *rng.sample(SENTENCES, 3)]))
+    sentences = ["{name} is the {adjective} {noun}.", *rng.sample(SENTENCES, 3)]
+    return " ".join(fill(sentence) for sentence in sentences)
