@@ -52,18 +52,22 @@ def timed(work: Callable[..., Value], *args: Any, **options: Any) -> tuple[Value
     return work(*args, **options), time.process_time() - began
 
 
+def read_topics(path: Path) -> tuple[list[str], torch.Tensor]:
+    data = read_texts(path)
+    return data.texts, torch.tensor([int(label) - 1 for label in data.labels or []])
+
+
 def dbpedia(args: argparse.Namespace) -> None:
     """Rows are "label","text" with labels from 1. Set ADVLAB_CACHE afresh to time the training."""
-    (train, y_train), (test, y_test) = (
-        (data.texts, torch.tensor([int(label) - 1 for label in data.labels or []]))
-        for data in map(read_texts, (args.train, args.test))
-    )
+    train, y_train = read_topics(args.train)
+    test, y_test = read_topics(args.test)
     classes = int(y_train.max()) + 1
     listed = re.findall(r"(?m)^\d+: (\w+)", args.names.read_text()) if args.names else []
     names = listed or [str(label + 1) for label in range(classes)]
     texts, y = test[: args.n], y_test[: args.n]
     target = (y + 1 + Random(0).integers(classes - 1, len(y))) % classes
-    models, attacks = [], []
+    models = []
+    attacks = []
     for name, fit in ("word", train_word_cnn), ("character", train_char_cnn):
         model, training = timed(partial(fit, train, y_train, classes))
         white, white_time = timed(hot.training_phrases, model, train, y_train, heat="gradient")
@@ -75,9 +79,16 @@ def dbpedia(args: argparse.Namespace) -> None:
         progress("\n".join(f"{name}, {names[c]}: {', '.join(white[c][:5])}" for c in white))
         for heat, phrases in ("gradient", white), ("blanking", black):
             results, seconds = timed(
-                text.attack, model, texts, y, target=target, heat=heat, tries=args.tries,
-                edits=edits.default_edits(phrases), max_edits=MAX_EDITS,
-            )  # fmt: skip
+                text.attack,
+                model,
+                texts,
+                y,
+                target=target,
+                heat=heat,
+                tries=args.tries,
+                edits=edits.default_edits(phrases),
+                max_edits=MAX_EDITS,
+            )
             attacks.append([f"{name}, {heat}", *statistics(results).values(), seconds])
     results, seconds = timed(text.hotflip, model, texts, y, max_edits=MAX_EDITS)
     attacks.append(["HotFlip, untargeted", *statistics(results).values(), seconds])
@@ -90,7 +101,8 @@ def mr(args: argparse.Namespace) -> None:
     """Lines are "<0|1> <text>" in Latin-1, sorted by label; a seeded sample is attacked."""
     data = read_texts(args.file, encoding="latin-1")
     sample = Random(args.seed).permutation(len(data.texts))[: args.n].tolist()
-    texts, labels = [data.texts[i] for i in sample], [int((data.labels or [])[i]) for i in sample]
+    texts = [data.texts[row] for row in sample]
+    labels = [int((data.labels or [])[row]) for row in sample]
     model = text.HubClassifier(DISTILBERT)
     model(texts[:4])  # warm up
     pieces: list[int] = []
@@ -111,7 +123,7 @@ def mr(args: argparse.Namespace) -> None:
             results, seconds = timed(
                 text.attack, model, texts, labels, edits=sources, max_edits=MAX_EDITS, **options
             )
-            for result in [r for r in results if r.outcome == "success"][: args.show]:
+            for result in [r for r in results if r.flipped][: args.show]:
                 progress(describe(result, model.class_names))
             outcomes = [(r.success, len(r.edits), r.queries) for r in results if r.was_correct]
         won = [count for success, count, _ in outcomes if success]
@@ -140,17 +152,14 @@ def deepwordbug(
 
     def attack(texts: list[str], labels: list[int]) -> list[tuple[bool, int, int]]:
         np.random.seed(0)
-        return [
-            (
-                isinstance(r, kinds.SuccessfulAttackResult),
-                len(
-                    r.original_result.attacked_text.all_words_diff(r.perturbed_result.attacked_text)
-                ),
-                r.num_queries,
-            )
-            for r in map(recipe.attack, texts, labels)
-            if not isinstance(r, kinds.SkippedAttackResult)
-        ]
+        outcomes = []
+        for result in map(recipe.attack, texts, labels):
+            if not isinstance(result, kinds.SkippedAttackResult):
+                flipped = isinstance(result, kinds.SuccessfulAttackResult)
+                original = result.original_result.attacked_text
+                changed = original.all_words_diff(result.perturbed_result.attacked_text)
+                outcomes.append((flipped, len(changed), result.num_queries))
+        return outcomes
 
     return attack
 
@@ -160,20 +169,21 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     commands = parser.add_subparsers(required=True)
-    topics, reviews = commands.add_parser("dbpedia"), commands.add_parser("mr")
+    topics = commands.add_parser("dbpedia")
     topics.add_argument("train", type=Path)
     topics.add_argument("test", type=Path)
     topics.add_argument("--names", type=Path, help='lines such as "1: Artist"')
     topics.add_argument("--n", type=int, default=200, help="texts to attack")
     topics.add_argument("--tries", type=int, default=8)
     topics.set_defaults(run=dbpedia)
+    reviews = commands.add_parser("mr")
     reviews.add_argument("file", type=Path)
     reviews.add_argument("--n", type=int, default=100, help="texts to attack")
     reviews.add_argument(
         "--seed", type=int, default=3, help="of the sample; 0 to 2 were for tuning"
     )
     reviews.add_argument("--only", nargs="+", choices=ENTRANTS, default=list(ENTRANTS)[:5])
-    reviews.add_argument("--show", type=int, default=0, help="print this many of our successes")
+    reviews.add_argument("--show", type=int, default=0, help="print this many of our flipped texts")
     reviews.set_defaults(run=mr)
     args = parser.parse_args()
     args.run(args)

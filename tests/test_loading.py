@@ -263,6 +263,77 @@ def test_unclear_folders_are_refused(names, model, message, tmp_path):
         load_data(folder(tmp_path, names), model, 10)
 
 
+PETS = network(3, "cat,dog,bird")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "filename,label\na.png,dog\nb.png,cat\n",
+        "b.png,0\na.png,1.0\n",
+        "\ufeffMy photos;;\r\n\r\nClass;Size;Image\r\nDog;7;A.PNG\r\ncat;8;images\\b.png\r\n",
+        ",id,breed\n,a,dog\n,./images/b,cat\n",
+        "path\tlabel\nmissing.png\tbird\nimages/a.png\tdog\nb.png\tcat\nb.png\tcat\n",
+    ],
+)
+@pytest.mark.parametrize("given", ["", "labels.csv"])
+def test_a_table_beside_a_folder_labels_its_photos(table, given, tmp_path):
+    folder(tmp_path, "images/a.png images/b.png")
+    (tmp_path / "labels.csv").write_bytes(table.encode())
+    data = load_data(tmp_path / given, PETS, 10)
+    assert data.names == ["images/a.png", "images/b.png"]
+    assert data.y.tolist() == [1, 0]
+    assert "of labels.csv" in data.source and "left out" not in data.source
+
+
+def test_photos_and_rows_that_a_table_cannot_pair_are_counted(tmp_path):
+    folder(tmp_path, "0.png 1.png 2.png 3.png 4.png")
+    (tmp_path / "Labels.csv").write_text("label,id\n2,0\n0,1\n-1,2\n,3\n1,9\n")
+    data = load_data(tmp_path, PETS, 10)
+    assert (data.names, data.y.tolist()) == (["0.png", "1.png"], [2, 0])
+    assert data.source.endswith("no label there: 3; rows that name no photo: 1")
+
+
+@pytest.mark.parametrize(
+    "table, message",
+    [
+        ("", "no column names the photos"),
+        ("c.png,cat\n", "no column names the photos"),
+        ("a.png,cat,dog\n", 'head it "label"'),
+        ("a.png,cat\nb.png,wolf\n", "line 2: the model has no class 'wolf'.*--classes"),
+        ("a.png,-1\nb.png,1\n", "line 1: the model has no class '-1'.*--classes"),
+        ("a.png,cat\na.png,dog\n", "line 2: a.png gets a second class"),
+        ("b,cat\n", "could be images/b.jpg or images/b.png"),
+    ],
+)
+def test_an_unclear_table_is_refused(table, message, tmp_path):
+    folder(tmp_path, "images/a.png images/b.png images/b.jpg")
+    (tmp_path / "labels.csv").write_text(table)
+    with pytest.raises(ValueError, match=message):
+        load_data(tmp_path, PETS, 10)
+
+
+def test_a_table_that_was_not_read_is_pointed_out(tmp_path):
+    folder(tmp_path, "images/a.png")
+    (tmp_path / "train.csv").write_text("a.png,bird\n")
+    with pytest.raises(ValueError, match="give --data .*train.csv"):
+        load_data(tmp_path, PETS, 10)
+    assert load_data(tmp_path / "train.csv", PETS, 10).y.tolist() == [2]
+    (tmp_path / "train.csv").rename(tmp_path / "labels.csv")
+    assert "if labels.csv holds the labels" in load_data(tmp_path / "images", PETS, 10).source
+
+
+def test_an_image_with_the_label_minus_one_is_left_out_and_counted(tmp_path):
+    x = np.linspace(0, 1, 3).reshape(3, 1, 1)
+    np.savez(tmp_path / "a.npz", x=x, y=[0, -1, 1])
+    data = load_data(tmp_path / "a.npz", PLAIN, 10)
+    assert (data.names, data.y.tolist()) == ([0, 2], [0, 1])
+    assert stacked(data).flatten().tolist() == [0, 1]
+    assert data.source.endswith("label -1: 1")
+    with pytest.raises(ValueError, match="run from -1 to 1"):  # they may be the three classes
+        load_data(tmp_path / "a.npz", PETS, 10)
+
+
 def test_class_names_come_from_a_file_too(tmp_path):
     for text in "cat\r\n\r\n dog \r\n", "cat,dog\n":
         (tmp_path / "names.txt").write_text(text, "utf-8-sig")

@@ -323,10 +323,20 @@ def test_a_success_holds_no_needless_edit():
 @pytest.mark.parametrize("tries", [None, 1])
 @pytest.mark.parametrize(
     "spared",
-    ["[SEP]", "<mask>", "</story>", "<|endoftext|>", '<a href="great.html">', "&great;",
-     "https://example.org/very/great?film=1",
-     "www.example.org", "example.com", "films.example.de/great", "great.film@example.org"],
-)  # fmt: skip
+    [
+        "[SEP]",
+        "<mask>",
+        "</story>",
+        "<|endoftext|>",
+        '<a href="great.html">',
+        "&great;",
+        "https://example.org/very/great?film=1",
+        "www.example.org",
+        "example.com",
+        "films.example.de/great",
+        "great.film@example.org",
+    ],
+)
 def test_addresses_and_special_tokens_are_left_alone(spared, tries):
     texts = [f"see {spared} today", f"看{spared}吧"]
     sources = edits.default_edits({0: ["dull"]})

@@ -6,7 +6,6 @@ import json
 import pytest
 
 from advlab.course.topics import NAMES, make_topics
-from advlab.text import summary
 from advlab.text.reading import read_table, read_texts
 
 TEXTS, LABELS = ["Très bien, oui", "这部电影很差"], ["pos", "neg"]
@@ -64,6 +63,30 @@ def test_short_texts_are_taken_for_neither_a_header_nor_labels(tmp_path):
 def test_quotes_in_an_unquoted_tsv_stay_text(tmp_path):
     data = read_texts(saved(tmp_path, "a.tsv", '"Up" is fine\t1\n"so bad\t0\nvery good\t1\n'))
     assert data.texts == ['"Up" is fine', '"so bad', "very good"]
+
+
+@pytest.mark.parametrize("form", ["{text}\t{label}", "{label}\t{text}", "7\t{text}\t{label}"])
+def test_two_stray_quotes_in_an_unquoted_tsv_join_no_rows(tmp_path, form):
+    texts = ["so good", '"so bad', "very good", 'said he"']
+    lines = [form.format(text=text, label=row % 2) for row, text in enumerate(texts)]
+    header = form.format(text="text", label="label")
+    data = read_texts(saved(tmp_path, "a.tsv", "\n".join([header, *lines])))
+    assert (data.texts, data.labels) == (texts, ["0", "1", "0", "1"])
+
+
+@pytest.mark.parametrize("text_at", range(3))
+def test_a_quoted_tsv_keeps_texts_of_several_lines(tmp_path, text_at):
+    texts = ['two\nlines "quoted"', "a\ttab", "a\ttab and\n\nthree lines"]
+    rows = [["text", "label", "id"], *([text, "1", "x"] for text in texts)]
+    with (tmp_path / "a.tsv").open("w", newline="") as file:
+        csv.writer(file, delimiter="\t").writerows(row[-text_at:] + row[:-text_at] for row in rows)
+    assert read_texts(tmp_path / "a.tsv").texts == texts
+
+
+@pytest.mark.parametrize("content", ["-1 so so\n1 fine\n0 bad\n", "so so,-1\nfine,1\nbad,0\n"])
+def test_a_first_row_with_the_label_minus_one_is_no_header(tmp_path, content):
+    data = read_texts(saved(tmp_path, "a.csv", content))
+    assert (data.texts, data.labels) == (["so so", "fine", "bad"], ["-1", "1", "0"])
 
 
 def test_chosen_columns_and_texts_without_labels(tmp_path):
@@ -166,19 +189,7 @@ def test_files_that_a_quadratic_reader_would_never_finish(tmp_path):
     assert len(read_texts(saved(tmp_path, "a.jsonl", "\n".join(records))).texts) == 40_000
 
 
-def test_a_version_1_result_file_opens(tmp_path):
-    line = (
-        '{"format_version": 1, "line": 2, "original": "a great film", "text": "a graet film", '
-        '"edits": [[2, "great", "graet", "typo"]], "label": 1, "target": null, "success": true, '
-        '"queries": 9, "before": [0.1, 0.9], "after": [0.8, 0.2], '
-        '"diff": "a [-great-]{+graet+} film"}'
-    )
-    (result,) = summary.read_results(saved(tmp_path, "old.jsonl", line + "\n"))
-    assert (result.diff, result.outcome) == (json.loads(line)["diff"], "success")
-    with pytest.raises(ValueError, match="line 2: not a result"):
-        summary.read_results(saved(tmp_path, "cut.jsonl", f"{line}\n{line[:50]}"))
-
-
+@pytest.mark.slow
 def test_the_extra_on_a_users_file(python, tmp_path):
     texts, y = make_topics(80, seed=0)
     with (tmp_path / "mine.csv").open("w", encoding="utf-16", newline="") as file:
@@ -192,6 +203,7 @@ def test_the_extra_on_a_users_file(python, tmp_path):
     assert "Rows skipped for having no text: 1" in run.stdout and "max_edits=3" in run.stdout
 
 
+@pytest.mark.slow
 def test_the_generated_topics_are_learnable_but_not_trivial():
     from advlab.course.text_models import train_word_cnn
     from advlab.text import predict

@@ -14,13 +14,17 @@ import transformers
 from test_text_files import saved
 
 from advlab import text
-from advlab.cli.text import _class_index, main
+from advlab.cli.loading.texts import Classes
+from advlab.cli.text import main
 from advlab.text import HubClassifier, checklist, english, hot, summary
 from advlab.text.spans import words
 
-pytestmark = pytest.mark.skipif(
-    not transformers.is_torch_available(), reason="this torch needs transformers<5"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not transformers.is_torch_available(), reason="this torch needs transformers<5"
+    ),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +39,14 @@ def folder(tmp_path_factory):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "great", "film", "a", "dull"]
     (folder / "vocab.txt").write_text("\n".join(pieces))
     config = transformers.DistilBertConfig(
-        vocab_size=len(pieces), dim=16, n_layers=1, n_heads=1, hidden_dim=16, initializer_range=0.2,
+        vocab_size=len(pieces),
+        dim=16,
+        n_layers=1,
+        n_heads=1,
+        hidden_dim=16,
+        initializer_range=0.2,
         id2label={0: "NEGATIVE", 1: "POSITIVE"},
-    )  # fmt: skip
+    )
     with torch.random.fork_rng():
         torch.manual_seed(0)
         network = transformers.DistilBertForSequenceClassification(config).eval()
@@ -53,6 +62,10 @@ def folder(tmp_path_factory):
     return folder
 
 
+def records_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
 @pytest.mark.parametrize("access", [[], ["--black-box"]])
 def test_the_attack_command(folder, tmp_path, capsys, access):
     data = saved(
@@ -65,11 +78,24 @@ def test_the_attack_command(folder, tmp_path, capsys, access):
     main(argv)
     shown = capsys.readouterr().out
     assert "Correct: 2 of 3" in shown and "A [-GREAT-]{+" in shown and "\x1b" not in shown
-    records = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
-    marks = [(2, True, "success"), (3, False, "failed"), (4, False, "already wrong")]
-    assert [(r["line"], r["success"], r["outcome"]) for r in records] == marks
     assert "no text: 1" in shown and len(re.findall(r"(word|character)-level +2 +1 ", shown)) == 2
-    assert summary.statistics(summary.read_results(tmp_path / "out.jsonl"))["successes"] == 1
+    assert "(flipped; edits 1" in shown and "success" not in shown.lower()
+    assert "Finding" not in shown
+
+    records = records_in(tmp_path / "out.jsonl")
+    outcomes = {2: "flipped", 3: "failed", 4: "already wrong"}
+    assert [(r["line"], r["level"], r["outcome"]) for r in records] == [
+        (line, level, outcome)
+        for line, outcome in outcomes.items()
+        for level in ("word-level", "character-level")
+    ]
+    in_python = text.attack(
+        HubClassifier(folder), ["A GREAT film", "a dull film", "a film"], [1, 0, 1]
+    )
+    for name in "success", "flipped":
+        assert [r[name] for r in records[1::2]] == [getattr(r, name) for r in in_python]
+    stored = summary.read_results(tmp_path / "out.jsonl", level="word-level")
+    assert summary.statistics(stored)["success rate"] == 0.5
     with pytest.raises(ValueError, match="exists, and is left as it is"):
         main(argv)
 
@@ -92,6 +118,86 @@ def test_the_test_command(folder, tmp_path, capsys):
     assert re.search(both, shown) and "great -> excellent" in shown
 
 
+def run(capsys, command, folder, data, *options):
+    """What the command prints, on one line."""
+    table = saved(data.parent, "synonyms.csv", "great,fine")
+    main([command, str(folder), str(data), "--synonyms", str(table), *map(str, options)])
+    return " ".join(capsys.readouterr().out.split())
+
+
+def has_rate(shown):
+    return bool(re.search(r"(-level|a typo) \d+ \d+ \d\.\d{3}", shown))
+
+
+@pytest.mark.parametrize("command", ["attack", "test"])
+def test_classes_in_another_order_are_a_finding_and_its_advice_works(
+    folder, tmp_path, capsys, command
+):
+    rows = "0 a great film\n1 a dull film\n" * 5 + "0 dull\n"  # which is right by mistake
+    data = saved(tmp_path, "a.txt", rows)
+    shown = run(capsys, command, folder, data, "--out", tmp_path / "out.jsonl")
+    assert "Finding: the labels seem to be in another order" in shown and not has_rate(shown)
+    assert all("another order" in r["finding"] for r in records_in(tmp_path / "out.jsonl"))
+    shown = run(capsys, command, folder, data, "--labels", 1, 0)
+    assert "Finding" not in shown and has_rate(shown)
+
+
+@pytest.mark.parametrize("command", ["attack", "test"])
+@pytest.mark.parametrize(
+    "rows", ["1 a great film\n0 a dull film\n" * 5, "1 great\n0 dull\n", "a great film\ndull\n"]
+)
+def test_a_model_with_one_answer_is_a_finding(folder, tmp_path, capsys, command, rows):
+    model = HubClassifier(folder)
+    model.network.classifier.bias[0] += 100  # its scores still move, but never far enough
+    for part in model.network, model.tokenizer:
+        part.save_pretrained(tmp_path / "stuck")
+    shown = run(capsys, command, tmp_path / "stuck", saved(tmp_path, "a.txt", rows))
+    assert re.search("Finding: the model (gives|gave only) one answer", shown)
+    assert not has_rate(shown)
+
+
+@pytest.mark.parametrize(
+    "rows, options, finding",
+    [
+        ("1 great\n0 dull\n", ["--protect", ".+"], "no word-level edit had any effect"),
+        ("1 great\n0 dull\n", ["--max-queries", 1], "no character-level edit had any effect"),
+        ("0 great\n1 dull\n", [], "there was nothing to attack"),
+        ("1 great\n", ["--target", 1], "there was nothing to attack"),
+        ("1 great\n0 great\n1 dull\n0 dull\n" * 3, [], "the model does hardly better than guess"),
+    ],
+)
+def test_other_broken_set_ups_get_no_rate(folder, tmp_path, capsys, rows, options, finding):
+    shown = run(capsys, "attack", folder, saved(tmp_path, "a.txt", rows), *options)
+    assert f"Finding: {finding}" in shown and not has_rate(shown)
+
+
+def test_a_probe_that_mends_a_wrong_answer_says_so(folder, tmp_path, capsys):
+    data = saved(tmp_path, "a.txt", "0 a great film\n1 great\n0 dull\n")
+    shown = run(capsys, "test", folder, data, "--out", tmp_path / "out.jsonl")
+    assert "line 1 was already wrong, and is mended after 'add a typo'" in shown
+    assert "line 2 fails after 'add a typo'" in shown and "add a typo 3 2 0.667 1" in shown
+    (typos,) = [r for r in records_in(tmp_path / "out.jsonl") if r.get("probe") == "add a typo"]
+    assert [case["outcome"] for case in typos["details"]] == [
+        "was already wrong, and is mended",
+        "fails",
+    ]
+
+
+def test_the_label_minus_one_is_skipped_unless_it_may_be_a_class(folder, tmp_path, capsys):
+    data = saved(tmp_path, "a.csv", "text,label\ngreat,1\na film,-1\ndull,0\n")
+    shown = run(capsys, "attack", folder, data)
+    assert "2 of the 2" in shown and "label -1: 1" in shown and "Correct: 2 of 2" in shown
+
+    data = saved(tmp_path, "b.csv", "text,label\ngreat,1\ndull,-1\n")
+    with pytest.raises(ValueError, match="line 3: .* --labels -1 1; .* --labels 0 1"):
+        run(capsys, "attack", folder, data)
+    assert "Correct: 2 of 2" in run(capsys, "attack", folder, data, "--labels", -1, 1)
+    assert "label -1: 1" in run(capsys, "attack", folder, data, "--labels", 0, 1)
+
+    data = saved(tmp_path, "c.csv", "text,label\ngreat,-1\ndull,-1\n")
+    assert "The file has no labels" in run(capsys, "attack", folder, data)
+
+
 def test_a_transformers_that_disowns_this_torch_is_named(monkeypatch):
     monkeypatch.setattr("transformers.is_torch_available", lambda: False)
     with pytest.raises(ValueError, match='too old .* pip install "transformers<5"'):
@@ -112,10 +218,8 @@ def test_pickles_and_untrained_heads_are_refused(folder, tmp_path):
 
 def test_classes_named_by_numbers_are_not_read_as_indices():
     stars = ["1", "2", "3"]
-    assert [_class_index(label, "", stars, None) for label in "123"] == [0, 1, 2]
-    assert [_class_index(label, "", stars, ["0", "1", "2"]) for label in "012"] == [0, 1, 2]
-    with pytest.raises(ValueError, match="--labels"):
-        _class_index("0", "", stars, None)
+    assert [Classes(stars).find(label) for label in "0123"] == [None, 0, 1, 2]
+    assert [Classes(stars, ["0", "1", "2"]).find(label) for label in "012"] == [0, 1, 2]
 
 
 def test_insertions_are_counted_apart(folder, tmp_path, capsys):
@@ -179,22 +283,35 @@ def word_tokenizer(vocabulary, template, side="right"):
         single=template, special_tokens=[("<s>", 0), ("</s>", 2)]
     )
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, pad_token="<pad>", eos_token="</s>", mask_token="MASK",
-        padding_side=side, model_input_names=["input_ids", "attention_mask"],
-    )  # fmt: skip
+        tokenizer_object=core,
+        pad_token="<pad>",
+        eos_token="</s>",
+        mask_token="MASK",
+        padding_side=side,
+        model_input_names=["input_ids", "attention_mask"],
+    )
 
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 ARCHITECTURES = {
     "xlnet": ("$A </s> <s>", "left", {"d_model": 8, "n_layer": 1, "n_head": 1, "d_inner": 8}),
-    "bart": ("<s> $A </s>", "right", {
-        "d_model": 8, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 1,
-        "decoder_attention_heads": 1, "max_position_embeddings": 20, "init_std": 0.5,
-    }),
+    "bart": (
+        "<s> $A </s>",
+        "right",
+        {
+            "d_model": 8,
+            "encoder_layers": 1,
+            "decoder_layers": 1,
+            "encoder_attention_heads": 1,
+            "decoder_attention_heads": 1,
+            "max_position_embeddings": 20,
+            "init_std": 0.5,
+        },
+    ),
     "roberta": ("<s> $A </s>", "left", SMALL | {"max_position_embeddings": 20}),
     "gpt2": ("$A", "left", SMALL | {"n_positions": 20}),
     "gpt2 without padding": ("$A", "left", SMALL | {"n_positions": 20, "pad_token_id": None}),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -270,7 +387,7 @@ def test_the_command_prefers_real_words(folder, real_words, tmp_path, capsys):
     data = saved(tmp_path, "a.txt", "1 a great film\n")
     options = [str(folder), str(data), "--english-models", str(tmp_path), "unused"]
     main(["attack", *options, "--out", str(tmp_path / "out.jsonl")])
-    record = json.loads((tmp_path / "out.jsonl").read_text())
+    record = records_in(tmp_path / "out.jsonl")[0]
     assert (record["level"], record["edits"][0][3]) == ("word-level", "real word")
     main(["test", *options])
     assert re.search(r"great -> (?!dull)", capsys.readouterr().out)

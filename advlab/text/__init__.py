@@ -12,6 +12,20 @@ from advlab.text.spans import Edit
 from advlab.text.synonyms import synonym_attack
 
 __all__ = [
-    "BagOfWords", "CharCNN", "Edit", "HubClassifier", "Result", "WordCNN", "attack", "checklist",
-    "edits", "english", "hot", "hotflip", "predict", "sears", "summary", "synonym_attack",
-]  # fmt: skip
+    "BagOfWords",
+    "CharCNN",
+    "Edit",
+    "HubClassifier",
+    "Result",
+    "WordCNN",
+    "attack",
+    "checklist",
+    "edits",
+    "english",
+    "hot",
+    "hotflip",
+    "predict",
+    "sears",
+    "summary",
+    "synonym_attack",
+]

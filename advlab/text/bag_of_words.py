@@ -23,7 +23,8 @@ class BagOfWords:
 
     def __call__(self, texts: list[str]) -> Tensor:
         scores = [sum(self.weights.get(word, 0.0) for word in tokens(text)) for text in texts]
-        return (self.bias + torch.tensor(scores))[:, None] * torch.tensor([-0.5, 0.5])
+        z = self.bias + torch.tensor(scores)
+        return torch.stack([-z / 2, z / 2], dim=1)  # two logits whose softmax is sigmoid(z)
 
     @classmethod
     def fit(cls, texts: Iterable[str], labels: Labels, *, l2: float = 1.0) -> "BagOfWords":
@@ -38,7 +39,8 @@ class BagOfWords:
         column = {word: i for i, (word, _) in enumerate(common)}
         x = torch.zeros(len(bags), len(column) + 1, dtype=torch.float64)  # (N, words + 1)
         cells = [(row, column[w]) for row, bag in enumerate(bags) for w in bag if w in column]
-        x.index_put_(tuple(torch.tensor(cells).long().reshape(-1, 2).T), x.new_ones(()), True)
+        rows, columns = torch.tensor(cells).long().reshape(-1, 2).T
+        x.index_put_((rows, columns), x.new_ones(()), accumulate=True)  # count each occurrence
         x[:, -1] = 1  # the bias
         w = x.new_zeros(x.shape[1])
         for _ in range(50):

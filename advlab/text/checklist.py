@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import Formatter
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,15 +57,15 @@ class Verdict:
 
 def template(form: str, /, **slots: Sequence[str]) -> list[str]:
     """Fill "the {thing} was {word}" with every combination of the words for its slots."""
-    names = list(
-        dict.fromkeys(name for _, name, _, _ in Formatter().parse(form) if name is not None)
-    )
+    fields = [name for _, name, _, _ in Formatter().parse(form) if name is not None]
+    names = list(dict.fromkeys(fields))
     for name in names:
         if name not in slots or isinstance(slots[name], str):
             raise ValueError(
                 f"the template has a slot {{{name}}}; pass a list: {name or 'name'}=[...]"
             )
-    if (count := math.prod(len(slots[name]) for name in names)) > MOST_CASES:
+    count = math.prod(len(slots[name]) for name in names)
+    if count > MOST_CASES:
         raise ValueError(f"the template gives {count:,} texts; use at most {MOST_CASES:,}")
     choices = itertools.product(*(slots[name] for name in names))
     return [form.format_map(dict(zip(names, choice, strict=True))) for choice in choices]
@@ -75,16 +76,23 @@ def mft(classify: Classify, texts: Iterable[str], label: Labels | Label) -> Verd
     texts = checked_texts(texts)
     labels = [label] * len(texts) if isinstance(label, int | str | np.integer) else label
     goal, logits = TextClassifier(classify).judge(texts, labels)
-    failed, p = logits.argmax(1) != goal.y, logits.softmax(1).tolist()
-    details = [Failure(i, text, text, p[i], p[i]) for i, text in enumerate(texts) if failed[i]]
+    failed = logits.argmax(1) != goal.y
+    p = logits.softmax(1).tolist()
+    details = [
+        Failure(row, original=text, text=text, before=p[row], after=p[row])
+        for row, text in enumerate(texts)
+        if failed[row]
+    ]
     return Verdict("MFT", Rate.of(failed), details)
 
 
 def inv(classify: Classify, texts: Iterable[str], change: Change) -> Verdict:
     """Invariance: `change` must not alter the prediction. The cases are the texts it changes."""
-    return _compare(
-        "INV", TextClassifier(classify), texts, change, lambda p, q: p.argmax(1) != q.argmax(1)
-    )
+
+    def fails(before: Tensor, after: Tensor) -> Tensor:
+        return before.argmax(1) != after.argmax(1)
+
+    return _compare("INV", TextClassifier(classify), texts, change, fails)
 
 
 def directional(
@@ -97,9 +105,15 @@ def directional(
 ) -> Verdict:
     """Directional expectation: `change` must not lower P(toward) by more than `tolerance`."""
     checks.amount(tolerance, "tolerance")
-    texts, classifier = checked_texts(texts), TextClassifier(classify)
-    c = int(classifier.judge(texts[:1] or [""], [toward])[0].y)
-    return _compare("DIR", classifier, texts, change, lambda p, q: (p - q)[:, c] > tolerance)
+    texts = checked_texts(texts)
+    classifier = TextClassifier(classify)
+    goal, _ = classifier.judge(texts[:1] or [""], [toward])  # it checks the class, and finds a name
+    column = int(goal.y)
+
+    def fails(before: Tensor, after: Tensor) -> Tensor:
+        return before[:, column] - after[:, column] > tolerance
+
+    return _compare("DIR", classifier, texts, change, fails)
 
 
 def _compare(
@@ -111,25 +125,38 @@ def _compare(
 ) -> Verdict:
     """A case fails if `fails(before, after)` holds for the probabilities of any of its changes."""
     texts = checked_texts(texts)
-    pairs = []
+    rows = []
+    changed = []
     for row, text in enumerate(texts):
-        changed = change(text)
-        variants = (
-            list(changed)
-            if isinstance(changed, Iterable) and not isinstance(changed, str)
-            else [changed]
-        )
-        if not all(isinstance(variant, str) for variant in variants):
-            raise ValueError(f"change returned {changed!r:.40}; return a text or a list of texts")
-        pairs += [(row, variant) for variant in variants if variant != text]
-    p = classifier([texts[row] for row, _ in pairs] + [new for _, new in pairs]).softmax(1)
-    before, after = p[: len(pairs)], p[len(pairs) :]
+        for variant in _variants(change, text):
+            rows.append(row)
+            changed.append(variant)
+    if not changed:
+        return Verdict(kind, Rate.of(torch.tensor([])), [])
+
+    p = classifier([texts[row] for row in rows] + changed).softmax(1)
+    before, after = p.split(len(changed))
     details = {}
-    for i in fails(before, after).nonzero()[:, 0].tolist() if pairs else ():
-        row, new = pairs[i]
-        details[row] = Failure(row, texts[row], new, before[i].tolist(), after[i].tolist())
-    hits = torch.tensor([row in details for row in dict(pairs)])
-    return Verdict(kind, Rate.of(hits), list(details.values()))
+    for i in fails(before, after).nonzero()[:, 0].tolist():
+        details[rows[i]] = Failure(
+            row=rows[i],
+            original=texts[rows[i]],
+            text=changed[i],
+            before=before[i].tolist(),
+            after=after[i].tolist(),
+        )
+    failed = torch.tensor([row in details for row in dict.fromkeys(rows)])
+    return Verdict(kind, Rate.of(failed), list(details.values()))
+
+
+def _variants(change: Change, text: str) -> list[str]:
+    """The other texts that `change` makes of this one."""
+    changed = change(text)
+    is_several = isinstance(changed, Iterable) and not isinstance(changed, str)
+    variants: list[Any] = list(changed) if is_several else [changed]
+    if not all(isinstance(variant, str) for variant in variants):
+        raise ValueError(f"change returned {changed!r:.40}; return a text or a list of texts")
+    return [variant for variant in variants if variant != text]
 
 
 def _permitted(text: str, edits: Iterable[Edit | None]) -> list[Edit]:
@@ -144,7 +171,8 @@ def _permitted(text: str, edits: Iterable[Edit | None]) -> list[Edit]:
 
 def replace(old: str, new: str) -> Callable[[str], str]:
     """The rule old -> new, for each occurrence of a word or a phrase. It copies the case."""
-    if not (wanted := tokens(old)):
+    wanted = tokens(old)
+    if not wanted:
         raise ValueError(f"old is {old!r}; pass a word or a phrase")
 
     def change(text: str) -> str:
@@ -194,17 +222,19 @@ def add_punctuation(text: str) -> list[str]:
 
 def drop_stop_words(text: str) -> str:
     """Each goes with the space after it."""
-    found = (word for word in words(text) if plain(word[0]) in STOP_WORDS)
-    spans = ((word.start(), word.end() + text.startswith(" ", word.end())) for word in found)
-    edits = _permitted(text, (Edit(start, text[start:end], "") for start, end in spans))
+    removals = []
+    for word in words(text):
+        if plain(word[0]) in STOP_WORDS:
+            space = " " if text.startswith(" ", word.end()) else ""
+            removals.append(Edit(word.start(), word[0] + space, ""))
+    edits = _permitted(text, removals)
     return apply(text, edits).rstrip() if edits else text
 
 
 def reorder_sentences(text: str) -> str:
     """Move the first sentence to the end."""
-    first, *rest = re.split(
-        r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])(?=.)", text.strip(), maxsplit=1
-    )
+    between_sentences = r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])(?=.)"
+    first, *rest = re.split(between_sentences, text.strip(), maxsplit=1)
     return f"{rest[0]} {first}" if rest else text
 
 

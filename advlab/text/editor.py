@@ -19,6 +19,10 @@ LEAST_GAIN = 1e-4  # a smaller change of the logits may be rounding alone
 WORDS_A_TYPO = 5  # with more typos than one in five words, a text is hard to read
 
 
+def likeliest(scores: Sequence[float]) -> int:
+    return scores.index(max(scores))
+
+
 @dataclass(frozen=True)
 class Result:
     """One attacked text. A failure holds the best attempt. Kept meaning is not verified."""
@@ -34,21 +38,32 @@ class Result:
     after: tuple[float, ...]
 
     @property
-    def was_correct(self) -> bool:
-        return self.before.index(max(self.before)) == self.label
+    def first_prediction(self) -> int:
+        return likeliest(self.before)
 
     @property
     def prediction(self) -> int:
-        return self.after.index(max(self.after))
+        return likeliest(self.after)
+
+    @property
+    def was_correct(self) -> bool:
+        return self.first_prediction == self.label
+
+    @property
+    def flipped(self) -> bool:
+        """Whether the edits turned a right answer into the wrong one that was asked for."""
+        return self.was_correct and self.success
 
     @property
     def outcome(self) -> str:
         """An inserted phrase may be an opinion, so that the new prediction is the right one."""
         if not self.was_correct:
             return "already wrong"
-        if self.success and any(not edit.old for edit in self.edits):
+        if not self.success:
+            return "failed"
+        if any(not edit.old for edit in self.edits):
             return "flipped by insertion, which may change the true label"
-        return "success" if self.success else "failed"
+        return "flipped"
 
     @property
     def diff(self) -> str:
@@ -110,20 +125,23 @@ class Draft:
     @property
     def toward(self) -> int:
         """The target, or else the likeliest wrong class."""
-        wrong = (c for c in range(len(self.logits)) if c != self.label)
-        return max(wrong, key=self.logits.__getitem__) if self.target is None else self.target
+        if self.target is not None:
+            return self.target
+        wrong = [c for c in range(len(self.logits)) if c != self.label]
+        return max(wrong, key=lambda c: self.logits[c])
 
     @property
     def fooled(self) -> bool:
         if self.edits:
             return self.fooled_by(self.logits)
-        prediction = self.clean.index(max(self.clean))
+        prediction = likeliest(self.clean)
         return prediction != self.label if self.target is None else prediction == self.target
 
-    def fooled_by(self, z: Logits) -> bool:
+    def fooled_by(self, logits: Logits) -> bool:
         """Whether these logits meet the goal by more than rounding."""
-        c, sign = (self.label, -1) if self.target is None else (self.target, 1)
-        return sign * (z[c] - max(z[:c] + z[c + 1 :])) > LEAST_GAIN
+        if self.target is None:
+            return max(_others(logits, self.label)) - logits[self.label] > LEAST_GAIN
+        return logits[self.target] - max(_others(logits, self.target)) > LEAST_GAIN
 
     @property
     def score(self) -> float:
@@ -131,8 +149,9 @@ class Draft:
 
     def score_of(self, logits: Logits) -> float:
         """What the attacker lowers: the log odds of the label, or those against the target."""
-        c, sign = (self.label, 1) if self.target is None else (self.target, -1)
-        return sign * (logits[c] - _logsumexp(logits[:c] + logits[c + 1 :]))
+        if self.target is None:
+            return logits[self.label] - _logsumexp(_others(logits, self.label))
+        return _logsumexp(_others(logits, self.target)) - logits[self.target]
 
     def offers(self, chosen: Sequence[Word]) -> list[Edit]:
         """The edits of the chosen words that the limits allow, from each source in turn."""
@@ -157,21 +176,26 @@ class Draft:
         """Make an edit, given the logits of `text_with(edit)`."""
         kept = {made: self.edits[made] for made in self._kept_beside(edit)}
         gain = self.score_of(self.clean) - self.score_of(logits) - sum(kept.values())
-        self.edits, self.logits = kept | {edit: gain}, logits
+        self.edits = kept | {edit: gain}
+        self.logits = logits
 
     def result(self) -> Result:
-        before, after = (
-            tuple(math.exp(z - _logsumexp(logits)) for z in logits)
-            for logits in (self.clean, self.logits)
-        )
         return Result(
-            self.original, self.text, tuple(sorted(self.edits)), self.label, self.target,
-            self.fooled, self.queries, before, after,
-        )  # fmt: skip
+            original=self.original,
+            text=self.text,
+            edits=tuple(sorted(self.edits)),
+            label=self.label,
+            target=self.target,
+            success=self.fooled,
+            queries=self.queries,
+            before=_softmax(self.clean),
+            after=_softmax(self.logits),
+        )
 
     def _kept_beside(self, edit: Edit) -> list[Edit]:
         """A new edit displaces those at its place and, at a cap, those that gained least."""
-        kept = sorted((e for e in self.edits if not e.clashes(edit)), key=self.edits.__getitem__)
+        kept = [made for made in self.edits if not made.clashes(edit)]
+        kept.sort(key=lambda made: self.edits[made])
         while not self._fits([*kept, edit]):
             kept.pop(0)
         return kept
@@ -182,14 +206,13 @@ class Draft:
         return conspicuous and any(tokens(made.new) == tokens(edit.new) for made in self.edits)
 
     def _fits(self, edits: list[Edit]) -> bool:
-        share = self.limits.max_share
-        return (
-            len(edits) <= self.limits.max_edits
-            and sum(edit.kind in TYPO_KINDS for edit in edits) <= self.most_typos
-            and (
-                share is None or sum(edit.size for edit in edits) <= share * len(self.words) + 1e-9
-            )
-        )
+        typos = sum(edit.kind in TYPO_KINDS for edit in edits)
+        if len(edits) > self.limits.max_edits or typos > self.most_typos:
+            return False
+        if self.limits.max_share is None:
+            return True
+        changed_words = sum(edit.size for edit in edits)
+        return changed_words <= self.limits.max_share * len(self.words) + 1e-9
 
 
 def drafts_of(
@@ -201,15 +224,24 @@ def drafts_of(
     limits: Limits | None = None,
 ) -> Iterator[Draft]:
     """Check the texts and labels, and classify each text as it is."""
-    texts, limits = checked_texts(texts), limits or Limits()
+    texts = checked_texts(texts)
+    limits = limits or Limits()
     special = map(re.escape, getattr(classifier.classify, "special_tokens", ()))
     limits = replace(limits, protect=[*limits.patterns(), *special])
     goal, logits = classifier.judge(texts, labels, target)
     targets = [None] * len(texts) if goal.target is None else goal.target.tolist()
-    for text, label, aim, clean in zip(
-        texts, goal.y.tolist(), targets, logits.tolist(), strict=True
-    ):
-        yield Draft(text, label, aim, clean, sources, limits)
+    rows = zip(texts, goal.y.tolist(), targets, logits.tolist(), strict=True)
+    for text, label, aim, clean in rows:
+        yield Draft(text, label, aim, clean, sources=sources, limits=limits)
+
+
+def _others(logits: Logits, index: int) -> Logits:
+    return logits[:index] + logits[index + 1 :]
+
+
+def _softmax(logits: Logits) -> tuple[float, ...]:
+    total = _logsumexp(logits)
+    return tuple(math.exp(z - total) for z in logits)
 
 
 def _logsumexp(logits: Logits) -> float:

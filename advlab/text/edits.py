@@ -54,22 +54,29 @@ def removals(inessential: Collection[str] = lexicon.INESSENTIAL) -> Source:
 
 def insertions(phrases: Phrases) -> Source:
     """a house -> a historic house: a hot phrase of the wanted class, before a hot word."""
-    return _from_phrases(phrases, lambda word, new: Edit(word.start(), "", f"{new} ", "insertion"))
+
+    def before_the_word(word: Word, phrase: str) -> Edit:
+        return Edit(word.start(), "", f"{phrase} ", "insertion")
+
+    return _from_phrases(phrases, before_the_word)
 
 
 def parentheticals(phrases: Phrases) -> Source:
     """a house -> a house (historic)."""
-    return _from_phrases(
-        phrases, lambda word, new: Edit(word.end(), "", f" ({new})", "parenthetical")
-    )
+
+    def after_the_word(word: Word, phrase: str) -> Edit:
+        return Edit(word.end(), "", f" ({phrase})", "parenthetical")
+
+    return _from_phrases(phrases, after_the_word)
 
 
 def facts(phrases: Phrases, form: str = 'See also "{}".') -> Source:
     """Add a short sentence at the end. With `form="{}"`, the phrases are whole sentences."""
-    return _from_phrases(
-        phrases,
-        lambda word, new: Edit(len(word.string.rstrip()), "", f" {form.format(new)}", "fact"),
-    )
+
+    def after_the_text(word: Word, phrase: str) -> Edit:
+        return Edit(len(word.string.rstrip()), "", f" {form.format(phrase)}", "fact")
+
+    return _from_phrases(phrases, after_the_text)
 
 
 def all_insertions(phrases: Phrases) -> list[Source]:
@@ -88,23 +95,25 @@ def approved(sources: Iterable[Source], text: str, edit: Edit) -> bool:
 
 def slips(word: str) -> list[str]:
     """Swap, drop or double a letter, or add a space, from the middle outwards. The ends stay."""
-    w = LETTER.findall(word)  # a letter moves with its accents
-    inner = sorted(range(1, len(w) - 1), key=lambda i: abs(i + 1 - len(w) / 2))
+    letters = LETTER.findall(word)  # a letter moves with its accents
+    length = len(letters)
     found = []
-    for i in inner:
-        if i < len(w) - 2:
-            found.append([*w[:i], w[i + 1], w[i], *w[i + 2 :]])
-        if len(w) >= SHORTEST_TO_CUT:
-            found.append(w[:i] + w[i + 1 :])
-        found.append(w[: i + 1] + w[i:])
-        if 2 < i < len(w) - 2:
-            found.append([*w[:i], " ", *w[i:]])
+    for i in sorted(range(1, length - 1), key=lambda i: abs(i + 1 - length / 2)):
+        before, letter, after = letters[:i], letters[i], letters[i + 1 :]
+        if len(after) > 1:
+            found.append([*before, after[0], letter, *after[1:]])
+        if length >= SHORTEST_TO_CUT:
+            found.append(before + after)
+        found.append([*before, letter, letter, *after])
+        if len(before) > 2 and len(after) > 1:
+            found.append([*before, " ", letter, *after])
     return [slip for slip in dict.fromkeys(map("".join, found)) if slip != word]
 
 
 def removal(word: Word) -> Edit:
     """Remove a word together with one of the spaces beside it."""
-    text, (start, end) = word.string, word.span()
+    text = word.string
+    start, end = word.span()
     if text[end : end + 1] == " ":
         end += 1
     elif text[start - 1 : start] == " ":
@@ -122,13 +131,15 @@ def _from_table(table: WordTable, kind: str) -> Source:
         raise ValueError(f'table is {table!r:.40}; pass a dict such as {{"film": ["movie"]}}')
     starting_with: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for old, others in table.items():
-        for first in tokens(old)[:1]:
-            starting_with[first] += [(old, n) for n in _entries(others) if plain(n) != plain(old)]
+        if tokens(old):
+            swaps = [(old, new) for new in _entries(others) if plain(new) != plain(old)]
+            starting_with[tokens(old)[0]] += swaps
 
     def source(text: str, words: Sequence[Word], toward: int) -> Iterator[Edit]:
         for word in words:
             for old, new in starting_with.get(plain(word[0]), ()):
-                if edit := replacement_at(word, old, new, kind):
+                edit = replacement_at(word, old, new, kind)
+                if edit:
                     yield edit
 
     return source

@@ -12,12 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from advlab.core.class_names import ClassNames
 from advlab.core.console import require
 from advlab.text.hub import HubClassifier, load_with_tokenizer
 from advlab.text.lexicon import FUNCTION_WORDS, STOP_WORDS
 from advlab.text.spans import Edit, Word, tokens
 
-MASKED_MODEL, JUDGE = "distilbert/distilroberta-base", "cross-encoder/nli-deberta-v3-xsmall"
+MASKED_MODEL = "distilbert/distilroberta-base"
+JUDGE = "cross-encoder/nli-deberta-v3-xsmall"
 TAGS = {"NOUN": "NN NNS", "VERB": "VB VBZ VBG VBD VBN", "ADJ": "JJ JJR JJS", "ADV": "RB"}
 CONTEXT = 100  # characters that the models see on each side of a word
 CANDIDATES = 16  # for one word, from each of the masked model and WordNet
@@ -25,7 +27,8 @@ VOTERS = 30  # this many of the likeliest words for a place tell its part of spe
 
 # Set by reading the swaps that they let through in film reviews. Stricter values flip fewer texts.
 LEAST_SIMILARITY = 0.25  # the cosine between two words' embeddings, unless WordNet links them
-LEAST_FIT, SURPRISE = -10, 4  # a swap's log probability, and how far below the word's it may lie
+LEAST_FIT = -10  # a swap's log probability in its place
+SURPRISE = 4  # and how far below that of the old word it may lie
 SET_PHRASE = -2.5  # a word this likely is part of a phrase, where a rare synonym sounds wrong
 RARE_SENSES = {"JJ": 3, "RB": 1}  # WordNet's rare nouns and verbs seldom fit, so they get none
 LEAST_ENTAILMENT = 0.9  # the judge's probability that each text follows from the other
@@ -43,7 +46,8 @@ class RealWords:
 
     def __init__(self, masked_model: str | Path = MASKED_MODEL, judge: str | Path = JUDGE) -> None:
         require("lemminflect", "english")
-        self._names = masked_model, judge  # loaded for the first English word
+        self._masked_name = masked_model  # both are loaded for the first English word
+        self._judge_name = judge
         self._swaps = cache(self._find_swaps)
 
     def __call__(self, text: str, words: Sequence[Word], toward: int) -> Iterator[Edit]:
@@ -57,22 +61,24 @@ class RealWords:
         if edit.kind != "real word":
             return True
         before, after = _context(text, edit.start, edit.end)
-        old, new = before + edit.old + after, before + edit.new + after
+        old = before + edit.old + after
+        new = before + edit.new + after
         judge, entailment = self._judge
         pairs = (old, new), (new, old)
         return all(judge([pair]).softmax(1)[0, entailment] >= LEAST_ENTAILMENT for pair in pairs)
 
     @cached_property
     def _judge(self) -> tuple[HubClassifier, int]:
-        judge = HubClassifier(self._names[1])
-        if "entailment" not in (names := [name.lower() for name in judge.class_names]):
-            raise ValueError(f"{self._names[1]} has no class 'entailment'; use one like {JUDGE}")
-        return judge, names.index("entailment")
+        judge = HubClassifier(self._judge_name)
+        entailment = ClassNames(judge.class_names).find("entailment")
+        if entailment is None:
+            raise ValueError(f"{self._judge_name} has no class 'entailment'; use one like {JUDGE}")
+        return judge, entailment
 
     @cached_property
     def _masked(self) -> tuple[Any, Any, Tensor]:
         _wordnet()  # if it is missing, say so before the long download
-        network, tokenizer = load_with_tokenizer(self._names[0], "AutoModelForMaskedLM")
+        network, tokenizer = load_with_tokenizer(self._masked_name, "AutoModelForMaskedLM")
         embeddings = network.get_input_embeddings().weight
         return network, tokenizer, F.normalize(embeddings - embeddings.mean(0), dim=1)
 
@@ -88,64 +94,86 @@ class RealWords:
 
     def _find_swaps(self, before: str, old: str, after: str) -> list[str]:
         _, tokenizer, embeddings = self._masked
+
+        # The words that the masked model would put in this place, likeliest first.
         fit = self._fit(before, after)
         pieces = tokenizer.encode(f" {old}", add_special_tokens=False)
         own_fit = fit[pieces[0]].item() if len(pieces) == 1 else -math.inf
-        similar = embeddings @ F.normalize(embeddings[pieces].mean(0), dim=0) >= LEAST_SIMILARITY
         fitting = int((fit >= max(LEAST_FIT, own_fit - SURPRISE)).sum())
         likeliest = torch.argsort(-fit)[: max(fitting, VOTERS)].tolist()
-        fillers = [(i, tokenizer.decode(i).strip()) for i in likeliest]
-        tag = max(_forms(old), key=lambda t: sum(t in _forms(new) for _, new in fillers[:VOTERS]))
-        related = _thesaurus(lemma := _forms(old)[tag], tag)
-        taken = {
-            form for word in tokens(f"{before} {old} {after}") for form in _forms(word).values()
-        }
-        has_article = tokens(before)[-1:] in (["a"], ["an"])
+        fillers = [(token, tokenizer.decode(token).strip()) for token in likeliest]
 
-        def agrees(new: str) -> bool:
-            fits = tag in _forms(new) and _forms(new)[tag] not in taken
-            return fits and not (has_article and (new[0] in "aeiou") != (old[0] in "aeiou"))
+        # The old word has, here, the part of speech that most of them can have.
+        voters = [_forms(new) for _, new in fillers[:VOTERS]]
+        tag = max(_forms(old), key=lambda tag: sum(tag in forms for forms in voters))
+        lemma = _forms(old)[tag]
 
-        common = [new for i, new in fillers[:fitting] if similar[i] or new in related]
+        # Keep those whose meaning is near, by their embeddings or by WordNet.
+        similar = embeddings @ F.normalize(embeddings[pieces].mean(0), dim=0) >= LEAST_SIMILARITY
+        related = _thesaurus(lemma, tag)
+        common = [new for token, new in fillers[:fitting] if similar[token] or new in related]
+
         # The masked model cannot name a word of several pieces, so WordNet supplies those.
         senses = RARE_SENSES.get(tag, 0) if own_fit < SET_PHRASE else 0
-        rare = [w for w in _thesaurus(lemma, tag, senses) if tokenizer.tokenize(f" {w}")[1:]]
-        return [*filter(agrees, common)][:CANDIDATES] + [*filter(agrees, rare)][:CANDIDATES]
+        synonyms = _thesaurus(lemma, tag, senses)
+        rare = [new for new in synonyms if len(tokenizer.tokenize(f" {new}")) > 1]
+
+        common = _agreeing(common, tag, before, old, after)
+        rare = _agreeing(rare, tag, before, old, after)
+        return common[:CANDIDATES] + rare[:CANDIDATES]
+
+
+def _agreeing(candidates: list[str], tag: str, before: str, old: str, after: str) -> list[str]:
+    """Those that have the form `tag`, repeat no word nearby, and suit a preceding "a" or "an"."""
+    nearby = tokens(f"{before} {old} {after}")
+    taken = {lemma for word in nearby for lemma in _forms(word).values()}
+    agreeing = [new for new in candidates if tag in _forms(new) and _forms(new)[tag] not in taken]
+    if tokens(before)[-1:] in (["a"], ["an"]):
+        return [new for new in agreeing if (new[0] in "aeiou") == (old[0] in "aeiou")]
+    return agreeing
 
 
 def _context(text: str, start: int, end: int) -> tuple[str, str]:
     """What stands before and after a span, without the word that the window may cut in two."""
-    before, after = text[max(0, start - CONTEXT) : start], text[end : end + CONTEXT]
-    before = before.partition(" ")[2] if start > CONTEXT else before
-    return before, after.rpartition(" ")[0] if end + CONTEXT < len(text) else after
+    before = text[max(0, start - CONTEXT) : start]
+    after = text[end : end + CONTEXT]
+    if start > CONTEXT:
+        before = before.partition(" ")[2]
+    if end + CONTEXT < len(text):
+        after = after.rpartition(" ")[0]
+    return before, after
 
 
 def _may_be_swapped(before: str, word: str, after: str) -> bool:
     """Whether it is a content word that is neither a name nor half of a hyphenated one."""
     starts_sentence = before.rstrip(' "')[-1:] in ("", ".", "!", "?", "\n")
     is_name = word.istitle() and (not starts_sentence or after.lstrip(" ")[:1].isupper())
-    return bool(_forms(word.lower())) and not is_name and "-" not in before[-1:] + after[:1]
+    is_hyphenated = before.endswith("-") or after.startswith("-")
+    return bool(_forms(word.lower())) and not is_name and not is_hyphenated
 
 
 @cache
 def _forms(word: str) -> dict[str, str]:
     """What a content word can be, as Penn Treebank tags with their lemmas: {"NNS": "film", ...}."""
     lemminflect = require("lemminflect", "english")
-    return {
-        tag: lemma
-        for kind, tags in TAGS.items()
-        if word.islower() and word not in FUNCTION_WORDS
-        for lemma in lemminflect.getAllLemmas(word, kind).get(kind, ())
-        for tag in tags.split()
-        if word in lemminflect.getInflection(lemma, tag, inflect_oov=False)
-        and not (tag == "NNS" and word == lemma)  # it lists a mass noun as its own plural
-    }
+    if not word.islower() or word in FUNCTION_WORDS:
+        return {}
+    forms = {}
+    for kind, tags in TAGS.items():
+        for lemma in lemminflect.getAllLemmas(word, kind).get(kind, ()):
+            for tag in tags.split():
+                inflections = lemminflect.getInflection(lemma, tag, inflect_oov=False)
+                is_mass_noun = tag == "NNS" and word == lemma  # it lists one as its own plural
+                if word in inflections and not is_mass_noun:
+                    forms[tag] = lemma
+    return forms
 
 
 def _thesaurus(lemma: str, tag: str, senses: int | None = None) -> list[str]:
     """WordNet's synonyms and similar words in the commonest senses, inflected as `tag` says."""
     inflect = require("lemminflect", "english").getInflection
-    synsets = _wordnet().synsets(lemma, {"N": "n", "V": "v", "J": "a", "R": "r"}[tag[0]])[:senses]
+    part_of_speech = {"N": "n", "V": "v", "J": "a", "R": "r"}[tag[0]]
+    synsets = _wordnet().synsets(lemma, part_of_speech)[:senses]
     groups = synsets + [similar for synset in synsets for similar in synset.similar_tos()]
     names = dict.fromkeys(name for group in groups for name in group.lemma_names())
     return [form for name in names for form in inflect(name, tag, inflect_oov=False)[:1]]

@@ -39,32 +39,42 @@ def hotflip(
     """
     if not isinstance(model, CharCNN):
         raise ValueError(f"model is a {type(model).__name__}; hotflip needs a CharCNN")
-    limits = Limits(max_edits, max_share, max_queries, keep_negations, protect)
+    limits = Limits(
+        max_edits=max_edits,
+        max_share=max_share,
+        max_queries=max_queries,
+        keep_negations=keep_negations,
+        protect=protect,
+    )
     checks.count(tries, "tries", least=1)
 
     def flips(draft: Draft) -> list[Edit]:
         if not draft.queries_left:
             return []
         draft.queries += 1
-        ((_, g, _),) = input_gradients(model, [draft.text], [draft.label], [draft.target])
+        [(_, g, _)] = input_gradients(model, [draft.text], [draft.label], [draft.target])
         return list(islice(filter(draft.allows, _best_flips(model, draft, g)), tries))
 
     classifier = TextClassifier(model)
-    drafts = drafts_of(classifier, texts, labels, [], target, limits)
+    drafts = drafts_of(classifier, texts, labels, sources=[], target=target, limits=limits)
     return [greedy(classifier, draft, flips) for draft in drafts]
 
 
 def _best_flips(model: CharCNN, draft: Draft, g: Tensor) -> Iterator[Edit]:
     """Each position's best flip, by falling estimate. Flips keep lengths, so spans stay valid."""
     letters = [symbol for symbol in model.ids if symbol in string.ascii_lowercase]
-    a = model.encode([draft.text]).cpu()[0, :, None]
-    b = torch.tensor([model.ids[letter] for letter in letters])
-    gains, best = (g[: len(a), b] - g.gather(1, a)).max(1)
+    a = model.encode([draft.text]).cpu()[0, :, None]  # the symbol at each position
+    b = torch.tensor([model.ids[letter] for letter in letters])  # what it may become
+    gains, best = (g[: len(a), b] - g.gather(1, a)).max(1)  # g[i, b] - g[i, a]
+
     flipped = {edit.start for edit in draft.edits}
-    free = [w for w in draft.words if takes_typo(w[0]) and w.start() not in flipped]
+    free = [word for word in draft.words if takes_typo(word[0]) and word.start() not in flipped]
     word_at = {i: word for word in free for i in range(*word.span()) if i < model.longest}
-    for i in gains.argsort(descending=True, stable=True)[: int((gains > 0).sum())].tolist():
-        if word := word_at.get(i):
-            text, letter = draft.original, copy_case(draft.original[i], letters[best[i]])
+    text = draft.original
+    helpful = int((gains > 0).sum())
+    for i in gains.argsort(descending=True, stable=True)[:helpful].tolist():
+        if i in word_at:
+            word = word_at[i]
+            letter = copy_case(text[i], letters[best[i]])
             new = text[word.start() : i] + letter + text[i + 1 : word.end()]
             yield Edit(word.start(), word[0], new, "flip")

@@ -54,11 +54,13 @@ def input_gradients(
             'HubClassifier, or use "blanking"'
         )
     targeted = any(target is not None for target in targets)
-    sign, label = (1, torch.tensor(targets)) if targeted else (-1, torch.tensor(labels))
+    label = torch.tensor(targets if targeted else labels)
+    sign = 1 if targeted else -1  # raise the target's odds, or lower the label's
     order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
     while order:
         size = max(1, CHARACTERS_A_PASS // (len(texts[order[-1]]) + 20))
-        rows, order = order[-size:], order[:-size]
+        rows = order[-size:]  # the longest texts that are left
+        del order[-size:]
         with torch.inference_mode(False), torch.enable_grad(), EvalMode(model):
             inputs, logits, spans = model.differentiable([texts[row] for row in rows])
             gradients = input_gradient(sign * log_odds(logits.cpu(), label[rows]), inputs).cpu()
@@ -85,9 +87,8 @@ def blanking_heat(
     places = ((row, word) for row, text in enumerate(texts) for word in words(text))
     while batch := list(islice(places, BATCH)):
         rows = [row for row, _ in batch]
-        falls = clean[rows] - log_odds(
-            classifier([blank(w.string, [w]) for _, w in batch]), y[rows]
-        )
+        blanked = classifier([blank(word.string, [word]) for _, word in batch])
+        falls = clean[rows] - log_odds(blanked, y[rows])
         for (row, word), fall in zip(batch, falls.tolist(), strict=True):
             heats[row][word.start() : word.end()] = fall
     return heats
@@ -104,7 +105,8 @@ def _labelled_phrases(
     classify: Classify, texts: Iterable[str], labels: Labels, heat: str
 ) -> Iterator[tuple[int, list[str]]]:
     checks.choice(heat, "heat", METHODS)
-    texts, classifier = checked_texts(texts), TextClassifier(classify)
+    texts = checked_texts(texts)
+    classifier = TextClassifier(classify)
     goal, clean = classifier.judge(texts, labels)
     if heat == "gradient":
         heats = gradient_heat(classifier.classify, texts, goal.y.tolist())
@@ -126,7 +128,9 @@ def training_phrases(
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     for label, phrases in _labelled_phrases(classify, texts, labels, heat):
         counts[label].update(dict.fromkeys(map(plain, phrases), 1))
-    return {label: [p for p, _ in counts[label].most_common(top)] for label in sorted(counts)}
+    return {
+        label: [phrase for phrase, _ in counts[label].most_common(top)] for label in sorted(counts)
+    }
 
 
 def overlap(first: Mapping[int, Sequence[str]], second: Mapping[int, Sequence[str]]) -> Rate:

@@ -23,6 +23,15 @@ def load_with_tokenizer(name: str | Path, task: str) -> tuple[Any, Any]:
     return pretrained.load(name, task, "AutoTokenizer", TOKENIZER_FILES)
 
 
+def _most_tokens(network: Any, tokenizer: Any) -> int:
+    """RoBERTa's positions begin after its padding index, and XLNet says -1 for "no limit"."""
+    embeddings = getattr(network.base_model, "embeddings", None)
+    unused = getattr(embeddings, "padding_idx", -1) + 1
+    positions = getattr(network.config, "max_position_embeddings", 0) - unused
+    limits = [limit for limit in (positions, tokenizer.model_max_length) if 0 < limit < 10**9]
+    return min(limits, default=LONGEST)
+
+
 class HubClassifier:
     """From a name, a folder, a pipeline, or a model and its tokenizer, which stay as they are."""
 
@@ -37,22 +46,23 @@ class HubClassifier:
             model, tokenizer = model
         elif hasattr(model, "tokenizer"):
             model, tokenizer = model.model, model.tokenizer
-        self.network, self.tokenizer, config = model, tokenizer, getattr(model, "config", None)
+        self.network = model
+        self.tokenizer = tokenizer
+        config = getattr(model, "config", None)
         if config is None or not callable(tokenizer):
             raise ValueError(
                 "pass a name, a pipeline, or a pair (model, tokenizer) from transformers"
             )
         self.class_names = pretrained.class_names_in(config)
         self.special_tokens: list[str] = tokenizer.all_special_tokens
-        # RoBERTa's positions begin after its padding index, and XLNet says -1 for "no limit".
-        unused = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
-        limits = getattr(config, "max_position_embeddings", 0) - unused, tokenizer.model_max_length
-        self.longest = min((limit for limit in limits if 0 < limit < 10**9), default=LONGEST)
+        self.longest = _most_tokens(model, tokenizer)
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str | tuple[str, str]]) -> Tensor:
         logits = torch.zeros(len(texts), len(self.class_names))
-        for rows, batch in self._batches(self._encode(texts)) if texts else ():
+        if not texts:
+            return logits
+        for rows, batch in self._batches(self._encode(texts)):
             logits[rows] = self._logits(batch)
         return logits
 
@@ -61,11 +71,14 @@ class HubClassifier:
         if not self.tokenizer.is_fast:
             raise ValueError('this tokenizer gives no character spans; use "blanking"')
         encoded = self._encode(texts, return_offsets_mapping=True)
-        spans, table = encoded.pop("offset_mapping"), self.network.get_input_embeddings()
+        spans = encoded.pop("offset_mapping")
+        table = self.network.get_input_embeddings()
         shape = len(texts), max(map(len, encoded["input_ids"])), table.weight.shape[1]
         inputs = torch.zeros(shape, requires_grad=True)
         logits = torch.zeros(len(texts), len(self.class_names))
-        table = getattr(getattr(self.network.base_model, "encoder", None), "embed_tokens", table)
+        # An encoder-decoder, such as BART, reads the text through its encoder's own table.
+        encoder = getattr(self.network.base_model, "encoder", None)
+        table = getattr(encoder, "embed_tokens", table)
         waiting: list[Tensor] = []
 
         def add(_module: nn.Module, _ids: object, embedded: Tensor) -> Tensor:
@@ -95,21 +108,23 @@ class HubClassifier:
 
     def _batches(self, encoded: Any) -> Iterator[tuple[list[int], dict[str, Tensor]]]:
         """Group texts of like length, so that no answer depends on the others in its batch."""
-        ids, config = encoded["input_ids"], self.network.config
+        ids = encoded["input_ids"]
+        config = self.network.config
         pads = config.model_type in PADDED
 
         def kind(row: int) -> tuple[int, int]:  # BART needs the same number of end tokens, too
             return (0, 0) if pads else (len(ids[row]), ids[row].count(self.tokenizer.eos_token_id))
 
         order = sorted(range(len(ids)), key=lambda row: (kind(row), -len(ids[row])))
-        for group in (list(rows) for _, rows in groupby(order, kind)):
+        for _, alike in groupby(order, kind):
+            group = list(alike)
             while group:
                 width = len(ids[group[0]])
                 most = 1 if config.pad_token_id is None else max(1, TOKENS_A_PASS // width)
                 rows = [row for row in group[:most] if len(ids[row]) >= (1 - PADDING) * width]
                 del group[: len(rows)]
-                padded = {
-                    key: [values[row] + [0] * (width - len(ids[row])) for row in rows]
-                    for key, values in encoded.items()
-                }
-                yield rows, {k: torch.tensor(v).to(self.network.device) for k, v in padded.items()}
+                batch = {}
+                for key, values in encoded.items():
+                    padded = [values[row] + [0] * (width - len(ids[row])) for row in rows]
+                    batch[key] = torch.tensor(padded).to(self.network.device)
+                yield rows, batch

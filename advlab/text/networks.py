@@ -45,7 +45,8 @@ class _TextCNN(nn.Module):
         return torch.from_numpy(ids).to(self.embedding.weight.device)
 
     def forward(self, texts: list[str] | Tensor) -> Tensor:
-        return self.read(self.embedding(texts if isinstance(texts, Tensor) else self.encode(texts)))
+        ids = texts if isinstance(texts, Tensor) else self.encode(texts)
+        return self.read(self.embedding(ids))
 
     def read(self, embedded: Tensor) -> Tensor:  # (N, positions, features) -> (N, classes)
         return self.head(self.filters(embedded.transpose(1, 2)).max(2).values)

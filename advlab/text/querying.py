@@ -9,6 +9,7 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.answers import require_classes, scores_in
+from advlab.core.class_names import ClassNames
 from advlab.core.eval_mode import EvalMode
 from advlab.core.goal import Goal
 from advlab.text.hub import HubClassifier
@@ -44,16 +45,21 @@ def checked_labels(labels: Labels, count: int, names: Sequence[str] = ()) -> Ten
 
 
 def _indices(labels: Any, names: Sequence[str]) -> Any:
-    """Turn class names, in any case, into indices."""
-    if isinstance(labels, str):
-        folded = [name.casefold() for name in names]
-        if labels.casefold() not in folded:
+    """Turn a class's name, or each name in a list, into its index."""
+    classes = ClassNames(names, indices=False)
+
+    def converted(label: Any) -> Any:
+        if isinstance(label, Iterable) and not isinstance(label, str | Tensor):
+            return [converted(each) for each in label]
+        if not isinstance(label, str):
+            return label
+        index = classes.find(label)
+        if index is None:
             advice = f"choose from {', '.join(names):.200}" if names else "set classify.class_names"
-            raise ValueError(f"{labels!r:.40} names no class of the model; {advice}")
-        return folded.index(labels.casefold())
-    if isinstance(labels, Iterable) and not isinstance(labels, Tensor):
-        return [_indices(label, names) for label in labels]
-    return labels
+            raise ValueError(f"{label!r:.40} names no class of the model; {advice}")
+        return index
+
+    return converted(labels)
 
 
 def _is_from_transformers(classify: object) -> bool:
@@ -108,7 +114,8 @@ class TextClassifier:
                 f"classify returned shape {scores.shape} for {len(texts)} texts; return a column "
                 "for each class: [-z/2, z/2] for one logit z, or [1 - p, p] for a probability p"
             )
-        if not (finite := np.isfinite(scores.max(1))).all():
+        finite = np.isfinite(scores.max(1))
+        if not finite.all():
             text = texts[finite.argmin()]
             raise ValueError(f"classify's answer for {text!r:.60} is not finite; return logits")
         return scores.clip(min=IMPOSSIBLE)

@@ -21,11 +21,13 @@ Value = TypeVar("Value")
 Asking = Generator[list[str], list[Logits], Value]  # yields texts, and is sent their logits
 
 HEATS = ("alone", "blanking", "gradient")
-SHORT_TEXT, STRETCHES = 48, 16  # a text of more words is first blanked in this many stretches
+SHORT_TEXT = 48  # words; a longer text is first blanked in stretches,
+STRETCHES = 16  # of which there are so many
 CHARACTERS_TOGETHER = 200_000  # of the texts that are attacked at once, to bound the memory
 LONGEST_WORD = 40  # answers for texts this short are kept, since many searches ask for them
 ALONE_A_TRY = 6  # replacements classified on their own; together they cost about one sentence
-REVISITED, TRIES_A_WORD = 3, 12  # the hottest words get more turns, for about so many tries
+REVISITED = 3  # so many of the hottest words get more turns,
+TRIES_A_WORD = 12  # for about so many tries each
 WORTH_A_WORD = 0.01  # of the score; a smaller gain is not worth the slow check of a swap's meaning
 FLAT = 80  # a score so high means a probability of exactly 1, which no single edit may lower
 HOPELESS = 0.35  # with one try, a text is given up if its typos leave this much of its score
@@ -58,13 +60,20 @@ def attack(
     the share of words that edits of any kind may change. Addresses, special tokens and whatever
     the regular expressions in `protect` match are left alone.
     """
-    limits = Limits(max_edits, max_share, max_queries, keep_negations, protect)
+    limits = Limits(
+        max_edits=max_edits,
+        max_share=max_share,
+        max_queries=max_queries,
+        keep_negations=keep_negations,
+        protect=protect,
+    )
     checks.choice(heat, "heat", HEATS)
     sources = default_edits() if edits is None else edits
     if not isinstance(sources, Sequence) or not all(map(callable, sources)):
         raise ValueError(f"edits is {edits!r:.60}; pass a list such as [edits.synonyms(table)]")
-    texts, classifier = checked_texts(texts), TextClassifier(classify)
-    drafts = drafts_of(classifier, texts, labels, sources, target, limits)
+    texts = checked_texts(texts)
+    classifier = TextClassifier(classify)
+    drafts = drafts_of(classifier, texts, labels, sources, target=target, limits=limits)
     if tries is None:
         return [greedy(classifier, draft, every_swap) for draft in drafts]
     checks.count(tries, "tries", least=1)
@@ -76,8 +85,12 @@ def attack(
         live = [draft for draft in group if not draft.fooled and draft.queries_left]
         heats: Sequence[np.ndarray | str] = [heat] * len(live)
         if heat == "gradient":
-            originals, y = [draft.original for draft in live], [draft.label for draft in live]
-            heats = gradient_heat(classifier.classify, originals, y, [d.target for d in live])
+            heats = gradient_heat(
+                classifier.classify,
+                texts=[draft.original for draft in live],
+                labels=[draft.label for draft in live],
+                targets=[draft.target for draft in live],
+            )
         searches = [_TextSearch(draft, tries).run(h) for draft, h in zip(live, heats, strict=True)]
         _run_together(classifier, searches, known)
         results += [draft.result() for draft in group]
@@ -97,33 +110,42 @@ def _run_together(
         new = [text for asked in questions.values() for text in asked if text not in known]
         told = dict(zip(new, classifier(new).tolist(), strict=True))
         known.update((text, told[text]) for text in told if len(text) <= LONGEST_WORD)
-        answers = {s: [told.get(t) or known[t] for t in asked] for s, asked in questions.items()}
+        answers = {
+            search: [told.get(text) or known[text] for text in asked]
+            for search, asked in questions.items()
+        }
 
 
 class _TextSearch:
     """The search for one text. Its methods ask the model by yielding a list of texts."""
 
     def __init__(self, draft: Draft, tries: int) -> None:
-        self.draft, self.tries = draft, tries
+        self.draft = draft
+        self.tries = tries
         self.answers = {draft.original: draft.clean}
         self.tried: set[Edit] = set()
 
     def run(self, heat: np.ndarray | str) -> Asking[None]:
-        draft, waiting = self.draft, self.draft.words
+        """`heat` is a number for each character, or the name of a way to ask the model for it."""
+        draft = self.draft
+        waiting = draft.words
         while waiting and draft.queries_left:
             if isinstance(heat, str):
                 chosen, waiting = yield from self.hottest_stretches(waiting)
                 ranked = yield from self.hottest_first(chosen, heat)
             else:
                 draft.queries += 1
-                ranked, waiting = sorted(waiting, key=lambda w: -heat[slice(*w.span())].max()), []
-            for visit in range(1 if waiting else 1 + max(1, TRIES_A_WORD // self.tries)):
+                ranked = sorted(waiting, key=lambda word: -heat[word.start() : word.end()].max())
+                waiting = []
+            revisits = 0 if waiting else max(1, TRIES_A_WORD // self.tries)
+            for visit in range(1 + revisits):
                 for word in ranked:
                     if self.is_hopeless(visit):
                         return
                     yield from self.edit(word)
                     if draft.fooled:
-                        return (yield from self.undo_needless_edits())
+                        yield from self.undo_needless_edits()
+                        return
                 ranked = list(islice(filter(self.untried, ranked), REVISITED))
 
     def untried(self, word: Word) -> list[Edit]:
@@ -134,22 +156,22 @@ class _TextSearch:
         """Typos are many and much alike, so a search with one try does not go through them all."""
         draft = self.draft
         typos = sum(edit.kind in TYPO_KINDS for edit in draft.edits)
+        if self.tries > 1 or typos == 0 or draft.score >= FLAT:
+            return False
         is_far = draft.score > HOPELESS * draft.score_of(draft.clean) > 0
         is_spent = typos >= draft.most_typos > 1  # a text with room for one is short, and cheap
-        return (
-            self.tries == 1
-            and typos > 0
-            and draft.score < FLAT
-            and (visit > 1 or (is_spent and is_far))
-        )
+        return visit > 1 or (is_spent and is_far)
 
     def scores(self, texts: list[str], share: float = 1) -> Asking[dict[str, float]]:
         """Score as many of the texts as `share` of the remaining queries allows."""
         new = [text for text in dict.fromkeys(texts) if text not in self.answers]
-        if new := new[: int(share * self.draft.queries_left)]:
+        new = new[: int(share * self.draft.queries_left)]
+        if new:
             self.draft.queries += len(new)
-            self.answers.update(zip(new, (yield new), strict=True))
-        return {t: self.draft.score_of(self.answers[t]) for t in texts if t in self.answers}
+            logits = yield new
+            self.answers.update(zip(new, logits, strict=True))
+        answered = [text for text in texts if text in self.answers]
+        return {text: self.draft.score_of(self.answers[text]) for text in answered}
 
     def hottest_stretches(self, words: list[Word]) -> Asking[tuple[list[Word], list[Word]]]:
         """Blank whole stretches and keep the hottest quarter, until few words remain.
@@ -169,14 +191,20 @@ class _TextSearch:
 
     def hottest_first(self, words: list[Word], heat: str) -> Asking[list[Word]]:
         """A word on its own is cheap to classify, and says how far it speaks for the label."""
-        asked = {word: word[0] if heat == "alone" else blank(word.string, [word]) for word in words}
+        if heat == "alone":
+            asked = {word: word[0] for word in words}
+            sign = -1  # a hot word has a high score on its own
+        else:
+            asked = {word: blank(word.string, [word]) for word in words}
+            sign = 1  # and the text has a low score without it
         scores = yield from self.scores(list(asked.values()), share=0.5)
-        sign = -1 if heat == "alone" else 1
-        return sorted(words, key=lambda word: sign * scores.get(asked[word], sign * math.inf))
+        coldness = {text: sign * score for text, score in scores.items()}
+        return sorted(words, key=lambda word: coldness.get(asked[word], math.inf))
 
     def edit(self, word: Word) -> Asking[None]:
         """Try the most promising edits of this word in the text, and keep the best."""
-        draft, offers = self.draft, self.untried(word)
+        draft = self.draft
+        offers = self.untried(word)
         if len(offers) > self.tries:
             unknown = [edit.new for edit in offers if edit.new not in self.answers]
             yield from self.scores(unknown[: ALONE_A_TRY * self.tries], share=0.5)
@@ -185,18 +213,21 @@ class _TextSearch:
         rewrites = {draft.text_with(edit): edit for edit in offers[: self.tries]}
         self.tried.update(rewrites.values())
         scores = yield from self.scores(list(rewrites))
-        for text in sorted(scores, key=scores.__getitem__):
+        for text in sorted(scores, key=lambda text: scores[text]):
             edit = rewrites[text]
             worth = WORTH_A_WORD * abs(draft.score) if edit.kind == "real word" else 0
             helps = draft.score - scores[text] > max(LEAST_GAIN, worth)
             unseen = scores[text] == draft.score > FLAT and len(draft.edits) < draft.most_typos
             if (helps or unseen) and approved(draft.sources, draft.original, edit):
-                return draft.make(edit, self.answers[text])
+                draft.make(edit, self.answers[text])
+                return
 
     def undo_needless_edits(self) -> Asking[None]:
         draft = self.draft
-        for edit in sorted(list(draft.edits)[:-1], key=draft.edits.__getitem__):
+        earlier = list(draft.edits)[:-1]  # the last edit made the flip, so it is needed
+        for edit in sorted(earlier, key=lambda edit: draft.edits[edit]):
             text = apply(draft.original, draft.edits.keys() - {edit})
-            if (yield from self.scores([text])) and draft.fooled_by(self.answers[text]):
+            scored = yield from self.scores([text])
+            if scored and draft.fooled_by(self.answers[text]):
                 del draft.edits[edit]
                 draft.logits = self.answers[text]

@@ -5,7 +5,7 @@ a table or a language model, and whether a rule keeps the meaning is for its rea
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,7 +17,7 @@ from advlab.text.checklist import inv, replace
 from advlab.text.edits import Source, WordTable, approved, synonyms
 from advlab.text.lexicon import SYNONYMS, negations
 from advlab.text.querying import Classify, Labels, TextClassifier, checked_labels, checked_texts
-from advlab.text.spans import plain, words
+from advlab.text.spans import Edit, plain, words
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,16 @@ class Rule:
 
     def __str__(self) -> str:
         return f"{self.old} -> {self.new}"
+
+
+@dataclass(frozen=True)
+class _Case:
+    """A rule, applied to the text in one row."""
+
+    rule: tuple[str, str]
+    row: int
+    edit: Edit  # which suggested the rule
+    changed: str
 
 
 def mine(
@@ -53,27 +63,42 @@ def mine(
     checks.count(top, "top", least=1)
     texts, y = _correct(classify, texts, labels)
     source = table if callable(table) else synonyms(table)
-    cases = []
-    for row, text in enumerate(texts):
-        offers = source(text, words(text), y[row])
-        rules_here = {(" ".join(plain(e.old).split()), plain(e.new)): e for e in offers if e.old}
-        for (old, new), edit in rules_here.items():
-            negates = keep_negations and len(negations(old)) != len(negations(new))
-            if not negates and (changed := replace(old, new)(text)) != text:
-                cases.append(((old, new), row, edit, changed))
-    predictions = TextClassifier(classify)([changed for *_, changed in cases]).argmax(1).tolist()
-    applied = Counter(rule for rule, *_ in cases)
+    cases = [
+        case
+        for row, text in enumerate(texts)
+        for case in _cases(source, row, text, y[row], keep_negations)
+    ]
+    predictions = TextClassifier(classify)([case.changed for case in cases]).argmax(1).tolist()
+    applied = Counter(case.rule for case in cases)
     flipped: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for (rule, row, edit, _), prediction in zip(cases, predictions, strict=True):
-        if prediction != y[row] and approved([source], texts[row], edit):
-            flipped[rule].add(row)
+    for case, prediction in zip(cases, predictions, strict=True):
+        if prediction != y[case.row] and approved([source], texts[case.row], case.edit):
+            flipped[case.rule].add(case.row)
+
     rules: list[Rule] = []
     covered: set[int] = set()
     while len(rules) < top and any(rows - covered for rows in flipped.values()):
         best = max(flipped, key=lambda rule: len(flipped[rule] - covered))
         covered |= flipped[best]
-        rules.append(Rule(*best, len(flipped[best]), applied[best]))
+        rules.append(Rule(*best, flips=len(flipped[best]), cases=applied[best]))
     return rules
+
+
+def _cases(
+    source: Source, row: int, text: str, label: int, keep_negations: bool
+) -> Iterator[_Case]:
+    """A case for each replacement that the source offers in this text."""
+    offered = {}
+    for edit in source(text, words(text), label):
+        if edit.old:
+            old = " ".join(plain(edit.old).split())
+            offered[old, plain(edit.new)] = edit
+    for (old, new), edit in offered.items():
+        if keep_negations and len(negations(old)) != len(negations(new)):
+            continue
+        changed = replace(old, new)(text)
+        if changed != text:
+            yield _Case((old, new), row, edit, changed)
 
 
 def augment(
@@ -82,9 +107,15 @@ def augment(
     """Training data for the repair: the texts, then each rule's rewrites, under the same labels."""
     texts = checked_texts(texts)
     y = checked_labels(labels, len(texts))
-    rows = list(enumerate(texts))
-    rows += [(row, new) for rule in rules for row, text in rows if (new := rule(text)) != text]
-    return [text for _, text in rows], y[[row for row, _ in rows]]
+    augmented = list(texts)
+    rows = list(range(len(texts)))
+    for rule in rules:
+        for row, text in enumerate(texts):
+            rewritten = rule(text)
+            if rewritten != text:
+                augmented.append(rewritten)
+                rows.append(row)
+    return augmented, y[rows]
 
 
 def flip_rate(

@@ -120,6 +120,7 @@ def diff(text: str, edits: Iterable[Edit]) -> str:
 
     def marked(edit: Edit) -> Edit:
         removed = f"[-{edit.old}-]" if edit.old else ""
-        return edit._replace(new=removed + (f"{{+{edit.new}+}}" if edit.new else ""))
+        added = f"{{+{edit.new}+}}" if edit.new else ""
+        return edit._replace(new=removed + added)
 
     return apply(text, map(marked, edits))

@@ -34,19 +34,18 @@ def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray]:
     if suffix == ".npz":
         x, y = _read_npz(path)
     elif suffix == ".npy":
-        x, y = (np.lib.format.open_memmap(file, "r") for file in (path, _labels_beside(path)))
+        x = np.lib.format.open_memmap(path, "r")
+        y = np.lib.format.open_memmap(_labels_beside(path), "r")
     elif suffix == ".bin":
-        rows = np.memmap(path, np.uint8, "r")
-        if len(rows) % CIFAR_ROW or rows[::CIFAR_ROW].max() > 9:
-            raise ValueError("it is cut short, or is not from CIFAR-10's binary version")
-        x, y = rows.reshape(-1, CIFAR_ROW)[:, 1:].reshape(-1, 3, 32, 32), rows[::CIFAR_ROW]
+        x, y = _read_cifar(path)
     elif re.search("(?i)images.idx3", path.name):
         name = re.sub(r"(?i)images.idx3.ubyte(\.gz)?", "labels-idx1-ubyte", path.name)
-        x, y = read_idx(path).numpy(), read_idx(mnist_file(path.parent, name)).numpy()
+        x = read_idx(path).numpy()
+        y = read_idx(mnist_file(path.parent, name)).numpy()
     else:
         raise ValueError(
-            "give a folder, a photo, or a file of images: .npz, .npy, *-images-idx3-ubyte, or "
-            "*.bin from CIFAR-10's binary version"
+            "give a folder, a photo, a .csv table of photos and labels, or a file of images: "
+            ".npz, .npy, *-images-idx3-ubyte, or *.bin from CIFAR-10's binary version"
         )
     if x.dtype.kind not in "buif" or y.dtype.kind not in "buif":
         raise ValueError("it does not hold numbers; labels must be class indices")
@@ -54,7 +53,9 @@ def read_arrays(path: Path) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"images are shaped {x.shape} and labels {y.shape}; give N of each")
     if x.ndim == 4 and x.shape[3] in (1, 3) and x.shape[1] not in (1, 3):
         x = x.transpose(0, 3, 1, 2)
-    return x[:, None] if x.ndim == 3 else x, y
+    if x.ndim == 3:
+        x = x[:, None]
+    return x, y
 
 
 def white_level(x: np.ndarray) -> int:
@@ -63,7 +64,8 @@ def white_level(x: np.ndarray) -> int:
         return 1
     low, high = x.min(), x.max()
     white = {"uint8": 255, "uint16": 65535}.get(x.dtype.name, 255 if high > 1 else 1)
-    if low < 0 or high > white or high == 1 < white:
+    may_be_a_mask = high == 1 and white > 1  # only 0 and 1: nearly black, or black and white?
+    if low < 0 or high > white or may_be_a_mask:
         raise ValueError(f"x is {x.dtype} and ranges from {low} to {high}; save floats in [0, 1]")
     return white
 
@@ -75,6 +77,14 @@ def _read_npz(path: Path) -> tuple[np.ndarray, np.ndarray]:
             if x in names and y in names:
                 return np.asarray(arrays[names[x]]), np.asarray(arrays[names[y]])
     raise ValueError(f"it holds {list(names)}; save with np.savez(file, x=images, y=labels)")
+
+
+def _read_cifar(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    content = np.memmap(path, np.uint8, "r")
+    if len(content) % CIFAR_ROW or content[::CIFAR_ROW].max() > 9:
+        raise ValueError("it is cut short, or is not from CIFAR-10's binary version")
+    rows = content.reshape(-1, CIFAR_ROW)
+    return rows[:, 1:].reshape(-1, 3, 32, 32), rows[:, 0]
 
 
 def _labels_beside(path: Path) -> Path:

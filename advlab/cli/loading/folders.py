@@ -16,20 +16,23 @@ def folder_classes(
     """Each folder's class by its name, and the rule that gave it. The values are its photos."""
     names = sorted(folder.name for folder in folders)
     if network.classes or all(name.isdecimal() for name in names):
-        classes, rule = {}, "each folder's name is its class"
+        classes = {}
         for name in names:
-            if (index := network.class_index(name)) is None or index >= outputs:
+            index = network.class_index(name)
+            if index is None or index >= outputs:
                 _check_not_splits(folders)
                 raise ValueError(
                     f"the model has no class {name!r}; give that folder the name of a class, "
                     f"such as {network.class_name(0)!r}, or {ADVICE}"
                 )
             classes[name] = index
-        return classes, rule
-    if outputs == len(ids := imagenet_ids()) and set(names) <= set(ids):
+        return classes, "each folder's name is its class"
+    ids = imagenet_ids()
+    if outputs == len(ids) and set(names) <= set(ids):
         return {name: ids.index(name) for name in names}, "classes numbered as in ImageNet"
     _check_not_splits(folders)
-    if empty := [folder.name for folder, photos in folders.items() if not photos]:
+    empty = sorted(folder.name for folder, photos in folders.items() if not photos)
+    if empty:
         raise ValueError(
             f"the folder {empty[0]} holds no images, so its class is unclear; {ADVICE}"
         )
@@ -42,9 +45,13 @@ def folder_classes(
 
 def _check_not_splits(folders: Mapping[Path, list[Path]]) -> None:
     """Splits have telling names, or the same folders inside."""
-    inner = [{p.parent.name for p in photos if p.parent != f} for f, photos in folders.items()]
-    if {f.name.lower() for f in folders} <= SPLITS or len(set.intersection(*inner)) > 1:
+    inner_folders = [
+        {photo.parent.name for photo in photos if photo.parent != folder}
+        for folder, photos in folders.items()
+    ]
+    have_telling_names = {folder.name.lower() for folder in folders} <= SPLITS
+    if have_telling_names or len(set.intersection(*inner_folders)) > 1:
         raise ValueError(
             f"its folders look like parts of a data set, not classes; give one, such as "
-            f"--data {min(folders)}, or {ADVICE}"
+            f"--data {min(folders, key=str)}, or {ADVICE}"
         )

@@ -17,16 +17,16 @@ SUFFIXES = {".jpg", ".jfif", ".tif", ".pgm", *(f".{name.lower()}" for name in FO
 
 def open_photo(source: Path | IO[bytes]) -> Any:
     """An upright 8-bit sRGB image in Pillow's mode "L" or "RGB". Transparent parts become white."""
-    pillow, operations = require("PIL.Image", "audit"), require("PIL.ImageOps", "audit")
+    pillow = require("PIL.Image", "audit")
+    operations = require("PIL.ImageOps", "audit")
     try:
         with pillow.open(source, formats=FORMATS) as file:
             photo = operations.exif_transpose(file)
     except pillow.UnidentifiedImageError:
         raise ValueError(f"{source} is not an image in {', '.join(FORMATS)} format") from None
     except (OSError, SyntaxError, pillow.DecompressionBombError) as error:
-        raise ValueError(
-            f"cannot read {source}: {getattr(error, 'strerror', 0) or error}"
-        ) from None
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"cannot read {source}: {cause}") from None
     profile = photo.info.get("icc_profile")
     if photo.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them
         levels = np.asarray(photo)
@@ -35,7 +35,9 @@ def open_photo(source: Path | IO[bytes]) -> Any:
         photo = pillow.fromarray((levels / 257).round().astype(np.uint8))
     mode = "L" if photo.mode in ("1", "L", "LA") else "RGB"
     opacity = photo.convert("RGBA").getchannel("A") if photo.has_transparency_data else None
-    photo = _in_srgb(photo.convert("CMYK" if photo.mode == "CMYK" else mode), profile).convert(mode)
+    if photo.mode != "CMYK":  # whose profile describes those four inks
+        photo = photo.convert(mode)
+    photo = _in_srgb(photo, profile).convert(mode)
     if opacity:
         photo = pillow.composite(photo, pillow.new(mode, photo.size, "white"), opacity)
     return photo
