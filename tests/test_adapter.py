@@ -14,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from toy import lin, linear, relu_network
 
 import advlab
+from advlab.core import answers, seeds
+from advlab.core.adapter import adapted
 from advlab.features import adversarial_loss, match_features
 
 NET, X, Y = relu_network(n=30, dtype=torch.float32)
@@ -106,13 +108,14 @@ def out_of_sight(model):
 def test_a_hidden_module_runs_in_eval_mode_and_stays_as_it_was(hide):
     model = Trainable()
     hidden, before = hide(model), state(model)
-    for _ in range(2):  # the second call may rely on what the first has learnt
+    for _ in range(2):  # the first call must leave nothing that misleads the second
         assert torch.allclose(advlab.pgd(hidden, X, Y, eps=0.1), EXPECTED)
         assert accuracy(hidden, X, Y, X) == 1
         assert torch.equal(advlab.Oracle(hidden, reveals="label")(X), Y)
         assert state(model) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", [True, False])
 def test_a_compiled_model(whole):
     model = Trainable()
@@ -206,6 +209,8 @@ class Unusual(nn.Module):
 
 
 def frozen(model):
+    if not hasattr(torch.jit, "script"):  # torch 2.16 has dropped it
+        return model
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return torch.jit.freeze(torch.jit.script(model))
@@ -379,6 +384,7 @@ def test_a_model_that_is_linear_in_the_root(attack, weight):
     assert inner(x_adv.sqrt()).argmax() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", [advlab.cw_l2, advlab.deepfool, advlab.minimal])
 def test_successes_under_autocast_hold_alone_and_in_float32(attack, a):
     model, x, y = a[0], a[1][:20], a[2][:20]
@@ -469,3 +475,118 @@ def test_normalized_applies_each_channels_mean_and_std():
     for mean, std in ([0, 0, 0], [1, 1]), (0, 0), ([0, 0, 0], 1), (123.7, 58.4):
         with pytest.raises(ValueError, match="mean"):
             advlab.evaluate(advlab.normalized(NET, mean, std), x, Y, x)
+
+
+@pytest.mark.parametrize(("gradients", "expected"), [(False, [2, 1]), (True, [2, 1, 1])])
+def test_a_sound_model_is_examined_on_very_few_inputs(gradients, expected):
+    network, x, _ = relu_network(d=2000, dtype=torch.float32)
+    rows = []
+
+    def model(batch):
+        rows.append(len(batch))
+        return network(batch)
+
+    with adapted(model, x, gradients=gradients):
+        assert rows == expected
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda model: torch.no_grad()(model.forward),
+        lambda model: lambda b: model(b).detach(),
+        lambda model: lambda b: model(b.detach()),
+    ],
+)
+def test_a_gradient_that_misses_most_of_the_model_gets_a_warning(hide, a):
+    model, x, y = a
+    branch = linear(torch.randn(10, 256, generator=torch.Generator().manual_seed(0)) / 4, [0] * 10)
+
+    def masked(batch):
+        return hide(model)(batch) + 0.1 * branch(batch)
+
+    for attack in advlab.fgsm, advlab.pgd:
+        with pytest.warns(advlab.VanishedGradientWarning, match="explains less than half"):
+            attack(masked, x, y, eps=0.08)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model, b: model(b + ((255 * b).round() / 255 - b).detach()),
+        lambda model, b: model(b) - 50 * model(b).amax(1, keepdim=True).detach(),
+        lambda model, b: model(b).bfloat16(),
+        lambda model, b: model(b).softmax(1),
+        lambda model, b: model(b + 0.1 * torch.randn_like(b)),
+        lambda model, b: model(b.relu().sqrt() ** 2),
+        lambda model, b: model(b) + 0.1 * model(b.flip(3)).detach(),
+    ],
+)
+def test_a_gradient_that_is_good_enough_gets_none(wrap, a):
+    model, x, y = a
+    advlab.fgsm(lambda batch: wrap(model, batch), x, y, eps=0.08, loss="margin")
+
+
+class NoWayBack(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, g):
+        return None
+
+
+@pytest.mark.parametrize("kind", ["tf32", "float16"])
+def test_a_layer_whose_backward_returns_none(kind, monkeypatch):
+    """A GPU's TF32 has the precision of float16, but not its narrow range."""
+    network = copy.deepcopy(NET).half() if kind == "float16" else NET
+    if kind == "tf32":
+        monkeypatch.setattr(answers, "precision_of", lambda *_: answers.TF32_EPS)
+    with adapted(network, X) as adapter:
+        assert adapter.traits.precision == torch.finfo(torch.float16).eps
+        assert (torch.float16 in adapter.traits.dtypes) == (kind == "float16")
+    with pytest.warns(advlab.VanishedGradientWarning):
+        x_adv = advlab.fgsm(lambda x: network(NoWayBack.apply(x)), X, Y, eps=0.1)
+    assert torch.equal(x_adv, X)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+def test_attacks_and_the_audit_work_where_tf32_is_allowed(monkeypatch):
+    lstm = nn.LSTM(5, 4, batch_first=True)
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")  # as transformers sets it
+    robust = accuracy(NET, X, Y, advlab.pgd(NET, X, Y, eps=0.1))
+    assert robust == pytest.approx(accuracy(NET, X, Y, EXPECTED), abs=0.07)
+    assert advlab.audit(NET, X, Y, eps=0.1, sample=4).robust_accuracy <= robust
+    assert accuracy(NET, X, Y, advlab.minimal(NET, X, Y)) == 0
+    advlab.fgsm(lambda x: lstm(x.view(-1, 2, 5))[0][:, -1], X, Y, eps=0.1)
+
+
+def test_a_seed_reaches_the_generator_of_an_apple_gpu(monkeypatch):
+    generator = torch.Generator().manual_seed(5)  # a stand-in, so that this runs anywhere
+    monkeypatch.setattr(torch.mps, "_get_default_mps_generator", lambda: generator)
+    before = generator.get_state()
+    with seeds.global_generator(1, torch.device("mps")) as has_drawn:
+        assert not has_drawn()
+        drawn = torch.rand(3, generator=generator)
+        assert has_drawn()
+    assert torch.equal(drawn, torch.rand(3, generator=torch.Generator().manual_seed(1)))
+    assert torch.equal(generator.get_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([[0.123456, 0.876544]], True),
+        ([[12.3456, 87.6544]], True),
+        ([[0.33, 0.33, 0.33]], True),
+        ([[0.07] * 15], True),  # fifteen roundings to two decimals add up
+        ([[0.123456, 0.88]] * 4, True),
+        ([[0.123456, 0.88]], False),  # one row of logits may come so near by chance
+        ([[-0.5, 1.5]], False),
+        ([[0.5, 0.5], [0.5, 0.75]], False),
+    ],
+)
+def test_probabilities_are_told_from_logits(rows, expected):
+    assert answers.like_probabilities(torch.tensor(rows)) == expected

@@ -1,9 +1,10 @@
 """The one adapter between a user's model and everything that attacks or judges it."""
 
+import math
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -11,25 +12,15 @@ from torch import Tensor, nn
 
 from advlab.core import answers
 from advlab.core.answers import InputForm, Model, Rounding
-from advlab.core.eval_mode import EvalMode, referred_to
+from advlab.core.buffers import is_quantiser
+from advlab.core.eval_mode import EvalMode
+from advlab.core.goal import _WARNS, VanishedGradientWarning
+from advlab.core.gradient_traits import examine_gradient, moved_inside
 from advlab.core.rows import chunks, per_row
 from advlab.core.seeds import global_generator
-from advlab.core.traits import Traits, examine, moved_inside
+from advlab.core.traits import Traits, examine
 
 __all__ = ["Adapter", "Model", "adapted", "input_gradient", "normalized", "straight_through"]
-
-
-@dataclass
-class _Known:
-    """What we have learnt about a module. It holds for as long as the fingerprint is the same."""
-
-    fingerprint: object
-    traits: dict[bool, Traits] = field(default_factory=dict)  # with and without its gradient
-    needs_eval_mode: bool = True
-
-
-_KNOWN: WeakKeyDictionary[nn.Module, _Known] = WeakKeyDictionary()
-_PLAIN = {int, float, str}
 
 
 @dataclass(frozen=True)
@@ -57,7 +48,7 @@ class Adapter:
         # sqrt has an infinite slope at 0, and a clip may have none. Look a hair inside instead.
         inside = moved_inside(x, self.traits.form.dtype)
         if self.traits.edges == "infinite":
-            inside.register_hook(lambda g: _no_steeper_than_the_rest(g, inside.detach() == x))
+            _limit_gradient_at_the_edges(inside, inner=inside.detach() == x)
         with torch.no_grad():
             exact = self._read(x)
         return straight_through(exact, self._read(inside))
@@ -65,15 +56,16 @@ class Adapter:
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
         """Logits without gradients, for a non-empty batch of any size."""
-        parts = [self._read(x[rows]) for rows in chunks(x)]
+        parts = [self._read(x[rows]).detach() for rows in chunks(x)]
         if self.traits.classes is None:
             widest = max(part.shape[1] for part in parts)
             parts = [F.pad(part, (0, widest - part.shape[1])) for part in parts]
         return torch.cat(parts) if len(parts) > 1 else parts[0]
 
     def _read(self, x: Tensor) -> Tensor:
-        underflows = x.requires_grad and self.traits.precision == torch.finfo(torch.half).eps
-        x = x.clone() if underflows else x
+        underflows = x.requires_grad and torch.float16 in self.traits.dtypes
+        if underflows:
+            x = x.clone()  # the hook must not stay on the caller's tensor
         scores = self.traits.form.ask(self.model, x)
         if self.traits.classes is None:
             return answers.one_hot(scores, self.least_classes, x)
@@ -83,20 +75,33 @@ class Adapter:
         return answers.as_logits(scores, self.traits.probabilities)
 
 
-def _no_steeper_than_the_rest(g: Tensor, inner: Tensor) -> Tensor:
-    most = per_row((g * inner).flatten(1).abs().amax(1), g)
-    return g.clamp(-most, most).where(most > 0, g)
+def _limit_gradient_at_the_edges(x: Tensor, inner: Tensor) -> None:
+    """Let no value's gradient be steeper than the steepest of the `inner` values in its row."""
+
+    def limit(g: Tensor | None) -> Tensor | None:
+        if g is None:  # a layer's own `backward` may return that
+            return None
+        most = per_row((g * inner).flatten(1).abs().amax(1), g)
+        return g.clamp(-most, most).where(most > 0, g)
+
+    x.register_hook(limit)
 
 
 def _scale_gradient_between(scores: Tensor, x: Tensor) -> None:
     """A sure model's gradient is too small for float16, so it travels through it enlarged."""
     scale = x.new_ones(len(x))
 
-    def enlarge(g: Tensor) -> Tensor:
-        return g / scale.copy_(g.abs().amax(1).clamp_min(torch.finfo(g.dtype).tiny))[:, None]
+    def enlarge(g: Tensor | None) -> Tensor | None:
+        if g is None:
+            return None
+        scale.copy_(g.abs().amax(1).clamp_min(torch.finfo(g.dtype).tiny))
+        return g / scale[:, None]
+
+    def shrink(g: Tensor | None) -> Tensor | None:
+        return None if g is None else g * per_row(scale, g)
 
     scores.register_hook(enlarge)
-    x.register_hook(lambda g: g * per_row(scale, g))
+    x.register_hook(shrink)
 
 
 @contextmanager
@@ -112,63 +117,54 @@ def adapted(
 
     `labels` are checked against its classes. With a `seed`, a model's draws from torch's global
     generator repeat, and are undone afterwards.
+
+    Each block examines the model anew, in two small passes and a third for `gradients`. Attacks
+    take an adapter as it is, so a loop of many quick calls can share one block.
     """
     if isinstance(model, Adapter):
         yield model
         return
     if not callable(model):
         raise ValueError(f"model is a {type(model).__name__}; pass a callable: batch -> logits")
-    known = _known_about(model, x)
-    traits = known.traits.get(True) or known.traits.get(gradients)
-    with ExitStack() as stack:
-        if traits is None or known.needs_eval_mode:
-            mode = stack.enter_context(EvalMode(model, watch=traits is None))
-            visible = mode.modules
-            form = traits.form if traits else InputForm.expected(visible, x)
-            _freeze_quantisers(model, visible, form, x)
-            if traits is None:
-                with torch.inference_mode(False):
-                    traits = examine(model, form, x.detach(), gradients)
-                if len(mode.modules) == len(visible):  # the fingerprint misses hidden modules
-                    known.traits[gradients] = traits
-                    known.needs_eval_mode = not mode.changed_nothing
-        answers.require_classes(traits.classes or torch.inf, labels)
+    with EvalMode(model) as mode:
+        traits = _examined(model, mode, x.detach(), gradients)
+        answers.require_classes(traits.classes or math.inf, labels)
+        if traits.misleading and _WARNS.get():
+            warnings.warn(
+                "the gradient explains less than half of how the model's answers change, as when "
+                "a part of it is detached or runs under no_grad, so an attack's failure shows no "
+                "robustness; try advlab.audit",
+                VanishedGradientWarning,
+                stacklevel=2,
+            )
+        least_classes = 2
+        if traits.classes is None:
+            for indices in labels.values():
+                if indices is not None and len(indices):
+                    least_classes = max(least_classes, int(indices.max()) + 1)
+        adapter = Adapter(model, traits, least_classes)
         if seed is not None and traits.draws:
-            stack.enter_context(global_generator(seed, x.device))
-        given = [] if traits.classes else [v for v in labels.values() if v is not None and len(v)]
-        yield Adapter(model, traits, max([2, *(int(indices.max()) + 1 for indices in given)]))
+            with global_generator(seed, x.device):
+                yield adapter
+        else:
+            yield adapter
 
 
-def _known_about(model: Model, x: Tensor) -> _Known:
-    if not isinstance(model, nn.Module):  # a function may change in ways that we cannot see
-        return _Known(None)
-    fingerprint: list[object] = [InputForm(x.shape[1:], x.dtype).precision(x.device)]
-    fingerprint += x.shape[1:], x.dtype, x.device
-    for module in model.modules():
-        fingerprint += _state_of(module)
-    known = _KNOWN.get(model)
-    if known is None or known.fingerprint != fingerprint:
-        known = _KNOWN[model] = _Known(fingerprint)
-    return known
-
-
-def _state_of(module: nn.Module) -> list[object]:
-    """What decides how a module computes. Numbers go by value, since Python reuses their ids."""
-    state: list[object] = [type(module), *module._forward_hooks, *module._forward_pre_hooks]
-    state += [v if type(v) in _PLAIN else id(v) for v in vars(module).values()]
-    if not type(module).__module__.startswith("torch."):
-        # Its switches may be in a config object, or global. An int there is more often a counter.
-        state += [v for v in referred_to(module.forward) if type(v) in (bool, float, str)]
-    for tensor in (*module._parameters.values(), *module._buffers.values()):
-        if tensor is not None:
-            with suppress(RuntimeError, ValueError):  # sparse, lazy or made in inference mode
-                state += tensor.data_ptr(), tensor._version
-    return state
+def _examined(model: Model, mode: EvalMode, x: Tensor, gradients: bool) -> Traits:
+    visible = mode.modules
+    with torch.inference_mode(False):
+        form = InputForm.expected(visible, x)
+        _freeze_quantisers(model, visible, form, x)
+        traits, probe_logits = examine(model, mode, form, x)
+        hides_modules = not isinstance(model, nn.Module) or len(mode.modules) > len(visible)
+        if not (hides_modules or traits.draws or traits.randomised):
+            mode.stop_watching()
+        return examine_gradient(model, traits, x, probe_logits) if gradients else traits
 
 
 def _freeze_quantisers(model: Model, modules: list[nn.Module], form: InputForm, x: Tensor) -> None:
     """A FakeQuantize layer adapts to every batch, even in eval mode. A new one adapts to x."""
-    quantisers = [module for module in modules if hasattr(type(module), "disable_observer")]
+    quantisers = list(filter(is_quantiser, modules))
     if any((module.get_buffer("scale") == 1).all() for module in quantisers if module._buffers):
         with torch.no_grad():
             form.ask_first(model, x[chunks(x)[0]])
@@ -190,13 +186,17 @@ def straight_through(value: Tensor, source: Tensor) -> Tensor:
 class Normalized(nn.Module):
     def __init__(self, model: Model, mean: Tensor, std: Tensor) -> None:
         super().__init__()
-        self.model, self.mean, self.std = model, mean, std
+        self.model = model
+        self.mean = mean
+        self.std = std
         self.training = getattr(model, "training", False)
 
     def forward(self, x: Tensor) -> Tensor:
         if len(self.mean) not in (1, x.shape[1]):
             raise ValueError(f"mean and std are for {len(self.mean)} channels, not {x.shape[1]}")
-        mean, std = (v.to(x).view(-1, *[1] * (x.ndim - 2)) for v in (self.mean, self.std))
+        by_channel = (-1, *[1] * (x.ndim - 2))
+        mean = self.mean.to(x).view(by_channel)
+        std = self.std.to(x).view(by_channel)
         return answers.scores_in(self.model((x - mean) / std), len(x))
 
 
@@ -207,7 +207,8 @@ def normalized(
 
     `mean` and `std` are numbers, or hold one value for each channel.
     """
-    means, stds = (torch.as_tensor(v, dtype=torch.float32).flatten() for v in (mean, std))
+    means = torch.as_tensor(mean, dtype=torch.float32).flatten()
+    stds = torch.as_tensor(std, dtype=torch.float32).flatten()
     if 1 not in (len(means), len(stds)) and len(means) != len(stds):
         raise ValueError(
             f"mean has {len(means)} values and std {len(stds)}; give both one a channel"

@@ -17,6 +17,7 @@ Model = Callable[[Any], Any]  # a batch of inputs -> logits, or anything else th
 
 TF32_EPS = 2**-10
 ABOUT_INPUTS = RuntimeError, ValueError, TypeError, IndexError, AssertionError
+ROWS_BEYOND_CHANCE = 4  # so many rows of logits do not all sum to about 1 by accident
 RULED_OUT = 100  # times as far behind as any logit moves: such a class is masked, as with -1e9
 
 
@@ -40,8 +41,10 @@ class InputForm:
     def ask(self, model: Model, x: Tensor) -> Tensor:
         """The model's scores (N, columns). It gets a copy of x, which it may change in place."""
         x = x.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
-        x = x if x.shape[1:] == self.shape else x.view(len(x), *self.shape)
-        return scores_in(model(x.detach().cpu().numpy() if self.numpy else x), len(x))
+        if x.shape[1:] != self.shape:
+            x = x.view(len(x), *self.shape)
+        batch = x.detach().cpu().numpy() if self.numpy else x
+        return scores_in(model(batch), len(x))
 
     def ask_first(self, model: Model, x: Tensor) -> tuple["InputForm", Tensor]:
         """The form that works and the scores, or else an error with the likely causes."""
@@ -65,13 +68,18 @@ class InputForm:
                 "(x[None] for one input)"
             ) from error
 
-    def precision(self, device: torch.device) -> float:
-        """The relative rounding error of the coarsest arithmetic that the model may use."""
-        errors = [torch.finfo(self.dtype).eps, TF32_EPS if device.type == "cuda" else 0]
-        if device.type in ("cpu", "cuda"):  # a product has the dtype that autocast gives it
-            one = torch.empty(0, 0, device=device)
-            errors.append(torch.finfo((one @ one).dtype).eps)
-        return max(errors)
+    def dtypes(self, device: torch.device) -> set[torch.dtype]:
+        """The input's dtype, and the one that a product gets, which autocast may lower."""
+        if device.type not in ("cpu", "cuda"):
+            return {self.dtype}
+        empty = torch.empty(0, 0, device=device)
+        return {self.dtype, (empty @ empty).dtype}
+
+
+def precision_of(dtypes: Iterable[torch.dtype], device: torch.device) -> float:
+    """The relative rounding error of the coarsest arithmetic that a model may use."""
+    error = max(torch.finfo(dtype).eps for dtype in dtypes)
+    return max(error, TF32_EPS) if device.type == "cuda" else error
 
 
 class _Unreadable(ValueError):
@@ -107,43 +115,70 @@ def _unpacked(answer: Any, n: int) -> Tensor:
     if isinstance(answer, list) and [getattr(row, "ndim", 0) for row in answer] == [1] * n:
         return torch.stack([torch.as_tensor(row) for row in answer])
     if isinstance(answer, Mapping | tuple) or (isinstance(answer, list) and _has_tensors(answer)):
-        parts = answer if isinstance(answer, Mapping) else dict(enumerate(answer))
-        arrays = {
-            k: _unpacked(v, n) for k, v in parts.items() if isinstance(v, Tensor | np.ndarray)
-        }
-        fitting = [key for key, out in arrays.items() if out.ndim in (1, 2) and _fits(out, n)]
-        keys = [key for key in fitting if arrays[key].is_floating_point()]
-        if len(keys) == 1 and arrays[keys[0]].numel() == n:  # or a class and its score
-            keys = sorted(fitting, key=keys.__contains__)
-        if len(keys) == 1:
-            return arrays[keys[0]]
-        raise _Unreadable(
-            f"model returned a {type(answer).__name__} in which {len(keys)} parts could be the "
-            f"logits; pick one, as in lambda x: model(x)[{next(iter(keys or parts), 0)!r}]"
-        )
+        return _only_candidate(answer, n)
     try:
         return torch.from_numpy(np.array(answer))
     except (TypeError, ValueError):
         raise _Unreadable(f"model returned {answer!r:.60}; return logits (N, classes)") from None
 
 
+def _only_candidate(answer: Any, n: int) -> Tensor:
+    """The one part of a tuple, list or dictionary that could be the logits."""
+    parts = answer if isinstance(answer, Mapping) else dict(enumerate(answer))
+    arrays = {
+        key: _unpacked(part, n)
+        for key, part in parts.items()
+        if isinstance(part, Tensor | np.ndarray)
+    }
+    fitting = [key for key, array in arrays.items() if array.ndim in (1, 2) and _fits(array, n)]
+    keys = [key for key in fitting if arrays[key].is_floating_point()]
+    if len(keys) == 1 and arrays[keys[0]].numel() == n:  # it may be the score of a class beside it
+        keys = [key for key in fitting if key not in keys] + keys
+    if len(keys) == 1:
+        return arrays[keys[0]]
+    example = next(iter(keys or parts), 0)
+    raise _Unreadable(
+        f"model returned a {type(answer).__name__} in which {len(keys)} parts could be the "
+        f"logits; pick one, as in lambda x: model(x)[{example!r}]"
+    )
+
+
 def _has_tensors(parts: list[Any]) -> bool:
     return any(isinstance(part, Tensor) for part in parts)
 
 
+def could_be_probabilities(scores: Tensor) -> bool:
+    """Whether no score is negative and every row sums to about 1, or to about 100."""
+    if scores.min() < 0:
+        return False
+    two_decimals = min(0.005 * scores.shape[1], 0.1)  # how far such rounding can move a sum
+    return _error_of_sums(scores) <= max(0.02, two_decimals) + 1e-6
+
+
 def like_probabilities(scores: Tensor) -> bool:
-    """Whether every row is probabilities or percentages, perhaps rounded ones."""
-    sums = scores.sum(1)
-    return bool(scores.min() >= 0) and any(
-        (sums / total - 1).abs().max() <= 0.02 for total in (1, 100)
-    )
+    """Whether the rows could be probabilities, and logits would hardly look so by chance."""
+    if not could_be_probabilities(scores):
+        return False
+    if len(scores) >= ROWS_BEYOND_CHANCE or _error_of_sums(scores) < 1e-4:
+        return True
+    scores = scores.cpu().double()
+    has_few_decimals = (scores - scores.round(decimals=4)).abs().max() < 1e-7
+    return bool(has_few_decimals or (scores == scores.half()).all())
+
+
+def _error_of_sums(scores: Tensor) -> float:
+    sums = scores.sum(1, dtype=torch.promote_types(scores.dtype, torch.float32))
+    return min(float((sums / total - 1).abs().max()) for total in (1, 100))
 
 
 def as_logits(scores: Tensor, probabilities: bool) -> Tensor:
     """Read a single column as two classes, and undo a softmax or sigmoid."""
     if scores.shape[1] == 1:
-        scores = torch.cat([1 - scores if probabilities else torch.zeros_like(scores), scores], 1)
-    return scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if probabilities else scores
+        first_class = 1 - scores if probabilities else torch.zeros_like(scores)
+        scores = torch.cat([first_class, scores], 1)
+    if probabilities:
+        return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
+    return scores
 
 
 def one_hot(indices: Tensor, least_classes: int, like: Tensor) -> Tensor:
@@ -166,7 +201,10 @@ def require_unambiguous(column: Tensor) -> None:
 
 def require_classes(classes: float, labels: Mapping[str, Tensor | None]) -> None:
     for name, indices in labels.items():
-        if indices is not None and len(indices) and (top := indices.max().item()) >= classes:
+        if indices is None or len(indices) == 0:
+            continue
+        top = indices.max().item()
+        if top >= classes:
             raise ValueError(
                 f"{name} holds {top} but the model has {classes} classes; "
                 f"use indices from 0 to {classes - 1}"

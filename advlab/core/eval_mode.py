@@ -1,38 +1,47 @@
-"""Put the modules inside any callable in eval mode, and leave them as they were found."""
+"""Put the modules inside any callable in eval mode, and give them back their own mode."""
 
 import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from types import CodeType
+from typing import ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.utils.hooks import RemovableHandle
+
+from advlab.core.buffers import Buffers
 
 DEEPEST = 5  # wrappers that we look through, as in lambda -> partial -> list -> module
 LONGEST = 100  # a longer list is data, not an ensemble
 LIBRARIES = "torch", "numpy"  # their own code refers to nothing of the user's
 
-_ENDS = str, float, int, nn.Module, Tensor
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
-def modules_in(thing: object) -> Iterator[nn.Module]:
-    """The outermost modules that a function, method, partial or other callable refers to."""
-    return (part for part in referred_to(thing) if isinstance(part, nn.Module))
+def modules_in(
+    thing: object, names: Sequence[str] = (), depth: int = DEEPEST
+) -> Iterator[nn.Module]:
+    """The outermost modules that a function, method, partial or other callable refers to.
 
-
-def referred_to(thing: object, names: Sequence[str] = (), depth: int = DEEPEST) -> Iterator[object]:
-    """`thing` and what it leads to, as far as the first modules. `names` are attributes in use."""
-    yield thing
-    if depth and not isinstance(thing, _ENDS):
-        if inspect.isfunction(function := thing.__func__ if inspect.ismethod(thing) else thing):
+    `names` are the attributes that the code which led here makes use of.
+    """
+    if isinstance(thing, nn.Module):
+        yield thing
+    elif depth and not isinstance(thing, str | float | int | Tensor):
+        function = thing.__func__ if inspect.ismethod(thing) else thing
+        if inspect.isfunction(function):
             names = _names_in(function.__code__)
         for part in _parts(thing, names):
-            yield from referred_to(part, names, depth - 1)
+            yield from modules_in(part, names, depth - 1)
 
 
 def _parts(thing: object, names: Sequence[str]) -> Iterable[object]:
@@ -67,95 +76,149 @@ def _names_in(code: CodeType) -> list[str]:
 
 
 @dataclass
-class _Found:
-    """How a module was when we met it."""
+class _Loan:
+    """How a module was when we met it, and which blocks are using it now."""
 
     training: bool
-    buffers: dict[str, Tensor]
+    buffers: Buffers
     follows_eval: bool = True  # not so if `train` is the name of someone's training loop
+    borrowers: set["EvalMode"] = field(default_factory=set)
+
+
+# Blocks may nest or run in threads. The first to use a module notes its mode, and the last gives
+# it back.
+_LOANS: WeakKeyDictionary[nn.Module, _Loan] = WeakKeyDictionary()
+_OPEN: set["EvalMode"] = set()
+_WITHOUT_CUDNN: set["EvalMode"] = set()  # the blocks that need it to be off
+_LOCK = threading.RLock()
 
 
 class EvalMode:
-    """Inside `with EvalMode(model)`, the model runs in eval mode, on copies of its buffers.
+    """Inside `with EvalMode(model)`, every module that the model runs is in eval mode.
 
-    `watch` also catches the modules that `modules_in` cannot see, just before each one runs.
+    A hook catches the modules that `modules_in` cannot see, just before each one runs.
     """
 
-    def __init__(self, model: object, *, watch: bool = True) -> None:
-        self._roots, self._watch = list(modules_in(model)), watch
-        self._found: WeakKeyDictionary[nn.Module, _Found] = WeakKeyDictionary()
-        self._undo = contextlib.ExitStack()
+    def __init__(self, model: object) -> None:
+        self._model = model
+        self._thread = threading.get_ident()
+        self._loans: WeakKeyDictionary[nn.Module, _Loan] = WeakKeyDictionary()
+        self._hook: RemovableHandle | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self in _OPEN
 
     @property
     def modules(self) -> list[nn.Module]:
-        return list(self._found)
+        return list(self._loans)
 
     @property
-    def changed_nothing(self) -> bool:
-        recurrent = any(isinstance(module, nn.RNNBase) for module in self._found)
-        return not recurrent and not any(f.training or f.buffers for f in self._found.values())
+    def buffers(self) -> list[Buffers]:
+        return [loan.buffers for loan in self._loans.values()]
 
     def __enter__(self) -> "EvalMode":
-        self._thread = threading.get_ident()
-        self._undo.callback(self._restore)
-        for root in self._roots:
-            self._take(root)
-        compiled = any("_orig_mod" in module._modules for module in self._found)  # it would warn
-        if self._watch and not compiled:
-            hook = nn.modules.module.register_module_forward_pre_hook(self._before_running)
-            self._undo.callback(hook.remove)
+        try:
+            _OPEN.add(self)
+            for root in modules_in(self._model):
+                self._borrow(root)
+            compiled = any("_orig_mod" in module._modules for module in self._loans)
+            if not compiled:  # or torch would warn of the hook
+                with _LOCK:
+                    self._hook = register_module_forward_pre_hook(self._before_running)
+        except BaseException:
+            self._give_back()
+            raise
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._undo.close()
+        self._give_back()
 
     def _before_running(self, module: nn.Module, _inputs: object) -> None:
         if _is_compiling():  # torch.compile is tracing this very hook
             return
-        if module not in self._found and threading.get_ident() == self._thread:
-            self._take(module)
+        if threading.get_ident() == self._thread and module not in self._loans:
+            self._borrow(module)
 
-    def _take(self, root: nn.Module) -> None:
-        new = [module for module in root.modules() if module not in self._found]
-        for module in new:
-            self._found[module] = _Found(_is_training(module), _swap_buffers(module))
-            if isinstance(module, nn.RNNBase):  # cuDNN has no gradient for these in eval mode
-                cudnn = torch.backends.cudnn
-                self._undo.callback(setattr, cudnn, "enabled", cudnn.enabled)
-                cudnn.enabled = False
-        for module in filter(_is_training, new):
-            self._found[module].follows_eval = switch_to_eval(module)
+    def stop_watching(self) -> None:
+        """Remove the hook, which slows every module a little."""
+        if self._hook is not None:
+            self._hook.remove()
 
-    def _restore(self) -> None:
-        found = list(self._found.items())
-        for module, before in found:  # parents first, since `train` also sets their children
-            if before.follows_eval and _is_training(module) != before.training:
-                module.train(before.training)
-        for module, before in found:
-            if _is_training(module) != before.training:
-                module.training = before.training
-            for name, buffer in before.buffers.items():
-                module._buffers[name] = buffer
+    def _borrow(self, root: nn.Module) -> None:
+        with _LOCK:
+            new = [module for module in root.modules() if module not in self._loans]
+            for module in new:
+                loan = _LOANS.get(module) or _Loan(_is_training(module), Buffers(module))
+                self._loans[module] = loan
+                loan.borrowers.add(self)
+                _LOANS[module] = loan
+                if isinstance(module, nn.RNNBase):
+                    self._turn_off_cudnn()
+            for module in filter(_is_training, new):
+                self._loans[module].follows_eval = switch_to_eval(module)
+
+    def _turn_off_cudnn(self) -> None:
+        """It has no gradient for a recurrent layer in eval mode."""
+        if torch.backends.cudnn.enabled or _WITHOUT_CUDNN:
+            _WITHOUT_CUDNN.add(self)
+            torch.backends.cudnn.enabled = False
+
+    def _give_back(self) -> None:
+        """Every step may be repeated, so a second call finishes an interrupted one."""
+        with _LOCK:
+            self.stop_watching()
+            for module, loan in list(self._loans.items()):  # parents come before their children
+                loan.borrowers.discard(self)
+                _set_mode(module, loan.training and not loan.borrowers, loan.follows_eval)
+                if not loan.borrowers:
+                    loan.buffers.give_back()
+                    _LOANS.pop(module, None)
+            if self in _WITHOUT_CUDNN and len(_WITHOUT_CUDNN) == 1:
+                torch.backends.cudnn.enabled = True
+            _WITHOUT_CUDNN.discard(self)
+            self._loans.clear()
+            _OPEN.discard(self)
+
+
+def safe_from_ctrl_c(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Close the `EvalMode` blocks that `function` leaves open.
+
+    `with` alone is not enough, since Ctrl-C can strike just before `__exit__`, or inside it.
+    """
+
+    @functools.wraps(function)
+    def safe(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        open_before = set(_OPEN)
+        try:
+            return function(*args, **kwargs)
+        except BaseException:
+            for block in _OPEN - open_before:
+                if block._thread == threading.get_ident():
+                    block._give_back()
+            raise
+
+    return safe
 
 
 def switch_to_eval(module: nn.Module) -> bool:
     """Return whether its own `eval` did it, which an overridden `train` may prevent."""
     with contextlib.suppress(NotImplementedError, TypeError):
         module.eval()
-    followed, module.training = not module.training, False
+    followed = not module.training
+    module.training = False
     return followed
+
+
+def _set_mode(module: nn.Module, training: bool, follows_eval: bool) -> None:
+    if _is_training(module) == training:
+        return
+    # torch's own `train` would only set the flags, and those of the children too.
+    if follows_eval and type(module).train is not nn.Module.train:
+        with contextlib.suppress(NotImplementedError, TypeError):
+            module.train(training)
+    module.training = training
 
 
 def _is_training(module: nn.Module) -> bool:
     return getattr(module, "training", False)  # frozen TorchScript has no such flag
-
-
-def _swap_buffers(module: nn.Module) -> dict[str, Tensor]:
-    """Give the module copies of its buffers, and return the originals."""
-    if type(module).__module__ == nn.BatchNorm2d.__module__:  # in eval mode these only read
-        return {}
-    originals = {name: buffer for name, buffer in module._buffers.items() if buffer is not None}
-    for name, buffer in originals.items():
-        with torch.inference_mode(False):
-            module._buffers[name] = buffer.clone()
-    return originals

@@ -11,9 +11,10 @@ from torch import Tensor
 from advlab.core import answers, checks
 from advlab.core.adapter import Adapter
 from advlab.core.answers import InputForm, Model, Rounding
-from advlab.core.eval_mode import EvalMode, modules_in
+from advlab.core.eval_mode import EvalMode, modules_in, safe_from_ctrl_c
 from advlab.core.rows import chunks
 from advlab.core.seeds import derive, global_generator
+from advlab.core.traits import first_answer
 
 # Log-probabilities hide the size of the logits, and so of their rounding errors.
 ASSUMED_SPREAD = 60
@@ -21,14 +22,19 @@ ASSUMED_SPREAD = 60
 
 @dataclass
 class _Session:
-    """What the slices of one oracle share. It may make no call of its own to examine the model,
-    so it learns from the first query."""
+    """What the slices of one oracle share.
+
+    An oracle may not examine the model with inputs of its own, so it learns from the queries.
+    """
 
     form: InputForm
     labels: dict[str, Tensor | None]
     answered: bool = False
     draws: bool = True  # from torch's global generator; assumed until the first answer
-    seed: int | None = None  # of the attack that is running
+    probabilities: bool = True  # assumed until an answer cannot be
+    seed: int = 0  # of the attack that is running
+    mode: EvalMode | None = None  # of the latest attack or lone query
+    fresh: bool = True  # nothing has been asked in this `mode`
 
 
 class Oracle:
@@ -71,23 +77,28 @@ class Oracle:
             with torch.inference_mode(False):
                 self._batch = x.detach().clone()
                 self.queries = torch.zeros(len(x), dtype=torch.long, device=x.device)
-        modules = [] if isinstance(self._model, Adapter) else modules_in(self._model)
-        self._session = _Session(InputForm.expected(modules, x), labels)
-        self.precision = self._session.form.precision(x.device)
-        self.rounding = Rounding.of(self.precision, ASSUMED_SPREAD)
         if isinstance(self._model, Adapter):
-            self.precision, self.rounding = self._model.traits.precision, self._model.rounding
+            form = InputForm.expected([], x)
+            self.precision = self._model.traits.precision
+            self.rounding = self._model.rounding
+        else:
+            form = InputForm.expected(modules_in(self._model), x)
+            self.precision = answers.precision_of(form.dtypes(x.device), x.device)
+            self.rounding = Rounding.of(self.precision, ASSUMED_SPREAD)
+        self._session = _Session(form, labels)
 
     @contextmanager
     def attacked(self, x: Tensor, seed: int, **labels: Tensor | None) -> Iterator[None]:
         """Keep the model in eval mode for a whole attack on x."""
         self.open(x, **labels)
         self._session.seed = seed
-        try:
-            with EvalMode(self._model):
-                yield
-        finally:
-            self._session.seed = None
+        with self._in_eval_mode():
+            yield
+
+    def _in_eval_mode(self) -> EvalMode:
+        self._session.mode = EvalMode(self._model)
+        self._session.fresh = True
+        return self._session.mode
 
     def __getitem__(self, rows: slice) -> "Oracle":
         """The oracle for a slice of the batch. It shares this one's counts."""
@@ -95,6 +106,7 @@ class Oracle:
         part.queries = self.queries[rows]
         return part
 
+    @safe_from_ctrl_c
     def __call__(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
         """Answer for each point and charge it to example `rows[i]` (by default, example i)."""
         points = torch.as_tensor(points)
@@ -111,9 +123,9 @@ class Oracle:
         if (cost > self.remaining).any():
             raise ValueError(f"this query exceeds the budget of {self.budget}; check `remaining`")
         self.queries += cost
-        if self._session.seed is not None:
+        if self._session.mode is not None and self._session.mode.is_open:
             return self._answers(points)
-        with EvalMode(self._model):
+        with self._in_eval_mode():
             return self._answers(points)
 
     def labels(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
@@ -124,19 +136,27 @@ class Oracle:
     @torch.no_grad()
     def _answers(self, points: Tensor) -> Tensor:
         session = self._session
-        if not session.draws:
-            return self._read(self._scores(points), points)
-        seed = derive(session.seed or 0, int(self.queries.sum()))
+        if not (session.draws or session.fresh):
+            return self._read(self._scores(points, session.seed), points)
+        seed = derive(session.seed, int(self.queries.sum()))
         with global_generator(seed, points.device) as has_drawn:
-            scores = self._scores(points)
+            scores = self._scores(points, seed)
             session.draws = has_drawn()
         return self._read(scores, points)
 
-    def _scores(self, points: Tensor) -> Tensor:
-        session, parts = self._session, []
+    def _scores(self, points: Tensor, seed: int) -> Tensor:
+        session = self._session
+        parts = []
         for rows in chunks(points):
-            session.form, scores = session.form.ask_first(self._model, points[rows])
-            parts.append(scores)
+            batch = points[rows]
+            if session.fresh and session.mode is not None:
+                session.form, scores = first_answer(
+                    self._model, session.mode, session.form, batch, seed
+                )
+                session.fresh = False
+            else:
+                session.form, scores = session.form.ask_first(self._model, batch)
+            parts.append(scores.detach())
         scores = torch.cat(parts).to(points.device)
         if not session.answered and scores.is_floating_point():
             if scores.isnan().any():
@@ -155,12 +175,14 @@ class Oracle:
                     "Oracle(model, reveals='label') with hop_skip_jump or boundary"
                 )
             return answers.one_hot(scores, 2, points).argmax(1)
+        scores = scores.to(points)
+        if self.reveals == "label":
+            return answers.as_logits(scores, probabilities=False).argmax(1)
         # The logarithm keeps the order, so logits that sum to 1 by chance come to no harm.
-        probabilities = self.reveals == "scores" and scores.shape[1] > 1
-        logits = answers.as_logits(
-            scores.to(points), probabilities and answers.like_probabilities(scores)
-        )
-        return logits.log_softmax(1) if self.reveals == "scores" else logits.argmax(1)
+        session = self._session
+        if session.probabilities:
+            session.probabilities = scores.shape[1] > 1 and answers.could_be_probabilities(scores)
+        return answers.as_logits(scores, session.probabilities).log_softmax(1)
 
 
 def probe_groups(directions: Tensor, points: Tensor) -> list[Tensor]:

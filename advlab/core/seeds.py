@@ -35,17 +35,29 @@ def global_generator(seed: int, device: torch.device | None = None) -> Iterator[
 
     The block gets a function that tells whether anything has been drawn.
     """
-    generators = [torch.default_generator]
-    if device is not None and device.type == "cuda":
-        generators.append(torch.cuda.default_generators[device.index])
+    generators = _global_generators(device)
     with _ONE_THREAD_AT_A_TIME:
         before = [generator.get_state() for generator in generators]
-        seeded = [generator.manual_seed(seed).get_state() for generator in generators]
         try:
-            yield lambda: not all(map(torch.equal, seeded, (g.get_state() for g in generators)))
+            seeded = [generator.manual_seed(seed).get_state() for generator in generators]
+
+            def has_drawn() -> bool:
+                now = [generator.get_state() for generator in generators]
+                return not all(map(torch.equal, seeded, now))
+
+            yield has_drawn
         finally:
             for generator, state in zip(generators, before, strict=True):
                 generator.set_state(state)
+
+
+def _global_generators(device: torch.device | None) -> list[torch.Generator]:
+    generators = [torch.default_generator]
+    if device is not None and device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    if device is not None and device.type == "mps":
+        generators.append(torch.mps._get_default_mps_generator())
+    return generators
 
 
 class Random:
