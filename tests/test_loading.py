@@ -380,7 +380,7 @@ def test_photos_of_different_sizes_need_a_shape(tmp_path):
         ("net.py:nothing", "returned a NoneType"),
         ("net.py:needs", "argument: 'size'"),
         ("net.py:fails", "net.py, line 3: FileNotFoundError"),
-        ("script.py:build", "script.py, line 1: it exits"),
+        ("script.py:build", "script.py.*: it exits"),
         ("other.py:build", "no Python file"),
         ("weights.pt", "FILE.py:FUNCTION"),
     ],

@@ -14,6 +14,7 @@ from advlab.core.seeds import global_generator
 from advlab.search.smoothing import SmoothRelus
 
 LOOKS = 32  # at one input; a coin that is tossed once a batch goes unseen once in 2^31 audits
+AGREEING_SLOPES = 0.9  # with fewer, the gradient from inside is another than the model's own
 VIEWS = 8  # draws of a randomised model behind each gradient
 DRAWS = 64  # and behind each verdict
 
@@ -30,19 +31,18 @@ class Subject:
         traits = judge.traits
         randomised = traits.draws or traits.randomised or _varies(judge, x) or _varies(judge, x[:1])
         inside = bypassed(judge, x, randomised)
-        own, other = (_slopes(view, x, y) for view in (judge, inside))
-        differs = (own * other > 0).sum() < 0.9 * other.count_nonzero()
-        views = [judge] if own.any() else []
-        if inside and other.any() and (differs or traits.probabilities):  # a softmax may saturate
-            views = [inside, *views] if differs else [inside]
+        own_slopes = _slopes(judge, x, y)
+        inside_slopes = _slopes(inside, x, y)
+        agreeing = (own_slopes * inside_slopes > 0).sum()
+        differs = bool(agreeing < AGREEING_SLOPES * inside_slopes.count_nonzero())
 
-        outputs, scores = "probabilities" if traits.probabilities else "logits", judge.logits(x)
-        if traits.no_gradient and len(scores.unique()) <= max(2, scores.numel() / 2):
-            outputs = "labels or votes"
-        elif outputs == "logits" and scores.abs().max() <= 1:
-            hides = differs and inside.logits(x).abs().max() > 1 if inside else traits.no_gradient
-            outputs = "squashed scores" if hides else outputs
-        return cls(judge, tuple(views), bool(randomised), outputs)
+        views = [judge] if own_slopes.any() else []
+        if inside and differs:
+            views = [inside, *views]
+        elif inside and inside_slopes.any() and traits.probabilities:  # a softmax may saturate
+            views = [inside]
+        outputs = _kind_of_outputs(judge, inside, differs, x)
+        return cls(judge, tuple(views), randomised, outputs)
 
     @property
     def looks_inside(self) -> bool:
@@ -57,7 +57,9 @@ class Subject:
                 draw[rows] = logits_of(self.judge, points[rows]).argmax(1)
 
         for_each_chunk(points, ask)
-        return (classes == y[:, None]).float().mean(1), classes.mode(1).values
+        share_right = (classes == y[:, None]).float().mean(1)
+        most_frequent = classes.cpu().mode(1).values  # Apple's GPUs have no kernel for this
+        return share_right, most_frequent.to(y.device)
 
     def averaged(self, view: Adapter, draws: int = VIEWS) -> Adapter:
         """Expectation over the model's own randomness (EOT; Athalye et al. 2018)."""
@@ -68,12 +70,31 @@ class Subject:
         return around(view, mean) if self.randomised else view
 
 
+def _kind_of_outputs(judge: Adapter, inside: Adapter | None, differs: bool, x: Tensor) -> str:
+    """`differs` tells whether the view from `inside` has another gradient than the model."""
+    scores = judge.logits(x)
+    has_no_gradient = bool(judge.traits.no_gradient)
+    if has_no_gradient and len(scores.unique()) <= max(2, scores.numel() / 2):
+        return "labels or votes"
+    if judge.traits.probabilities:
+        return "probabilities"
+    if scores.abs().max() > 1:
+        return "logits"
+    if inside is None:
+        return "squashed scores" if has_no_gradient else "logits"
+    hides_larger_scores = differs and inside.logits(x).abs().max() > 1
+    return "squashed scores" if hides_larger_scores else "logits"
+
+
 def _varies(judge: Adapter, x: Tensor) -> bool:
     """Whether repeating a call changes the answer by more than rounding."""
     first = judge.logits(x)
     limit = judge.rounding.at(first)[:, None]
-    again = (judge.logits(x) for _ in range(max(1, LOOKS // len(x))))
-    return any(z.shape != first.shape or ((z - first).abs() > limit).any() for z in again)
+    for _ in range(max(1, LOOKS // len(x))):
+        again = judge.logits(x)
+        if again.shape != first.shape or ((again - first).abs() > limit).any():
+            return True
+    return False
 
 
 def _slopes(view: Adapter | None, x: Tensor, y: Tensor) -> Tensor:

@@ -2,7 +2,8 @@
 
 import argparse
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -11,24 +12,24 @@ from typing import Any
 import torch
 
 from advlab.auditing import Audit, audit
-from advlab.auditing.report import CAVEAT, NORM_NAMES, with_interval
-from advlab.cli import images
+from advlab.auditing.report import CAVEAT, NORM_NAMES
+from advlab.cli import audit_page, images
 from advlab.cli.loading.datasets import Data, load_data
 from advlab.cli.loading.networks import Network
 from advlab.core import checks, files
 from advlab.core.archives import npz_bytes
 from advlab.core.console import progress, require
+from advlab.core.numbers import read_number
 from advlab.core.seeds import derive
 from advlab.course import sources
 from advlab.demos import results
-from advlab.demos.html import render_page
-from advlab.demos.page import Curves, Images, Panel, Table
 from advlab.demos.terminal import format_table, wrap
 
 FORMAT_VERSION = 1
 SAVED = files.Kind("set of attacked images")
 MODEL_A_EPS = {"linf": 0.05, "l2": 0.4}
-VERDICTS = {True: "FOUND", False: "no", None: "not run"}
+SAME_SHARE = 1e-9  # 11.8% and 59 of 500 differ by rounding alone
+TICK = 2  # seconds between two signs of life
 
 
 def main(argv: list[str]) -> int:
@@ -37,48 +38,62 @@ def main(argv: list[str]) -> int:
         raise ValueError("give the model's images and the budget too: --data PATH --eps 8/255")
     eps = args.eps or MODEL_A_EPS[args.norm]
     checks.budget(eps, args.norm)
-    files.check(files.unused(args.out, "audit", ".json", ".html"))
-    files.check([args.save] if args.save else [], SAVED)
+    files.check_folder(args.out)
+    if args.save:
+        files.check([args.save], SAVED)
+
+    progress(f"[loading {args.model or 'Model A'} and its images]")
     network, data = _subject(args)
     surrogate = images.open_network(args.surrogate, args) if args.surrogate else None
     if surrogate and surrogate.count_classes(data.image(0)) <= data.y.max():
         raise ValueError(f"{surrogate.name} has too few classes; give a surrogate with the model's")
+
     # Only these arguments name the folder. Each checkpoint also knows its inputs and settings.
     about = args.model, args.surrogate, str(args.data), args.norm, eps
     unfinished = args.out / f".advlab-audit-{derive(args.seed, *about):x}"
     if args.resume and not unfinished.is_dir():
         progress(f"[{args.out} holds no interrupted run of this audit, so it starts from the top]")
     progress(f"[auditing {network.name}; if it is interrupted, run it again with --resume]")
-    with _bars(len(data), min(len(data), args.sample)) as bars:
+    with _progress_bar(len(data), min(len(data), args.sample)) as advance:
         report = audit(
-            network.model, data, eps=eps, norm=args.norm, seed=args.seed, sample=args.sample,
-            surrogate=surrogate.model if surrogate else None, keep_images=bool(args.save),
-            batch_size=args.batch_size, device=args.device, checkpoints=unfinished,
-            resume=args.resume, **bars,
-        )  # fmt: skip
+            network.model,
+            data,
+            eps=eps,
+            norm=args.norm,
+            surrogate=surrogate.model if surrogate else None,
+            seed=args.seed,
+            sample=args.sample,
+            keep_images=bool(args.save),
+            batch_size=args.batch_size,
+            device=args.device,
+            checkpoints=unfinished,
+            resume=args.resume,
+            progress=lambda done: advance("attacks", done),
+            sample_progress=lambda done: advance("checks", done),
+        )
     heading = wrap(f"Model: {network.name}\nData: {data.source}")
-    print(wrap(str(report)), heading, *map(format_table, _tables(report)), sep="\n\n", flush=True)
+    tables = map(format_table, audit_page.tables(report))
+    print(wrap(str(report)), heading, *tables, sep="\n\n", flush=True)
 
-    if args.save:
-        files.write({args.save: _arrays(report, data)}, SAVED)
-    contents = [results.as_text(_summary(report, network, data)).encode()]
-    try:
-        for module in "matplotlib", "jinja2":
-            require(module, "audit")
-    except ValueError as error:
-        progress(f"[no HTML page: {error}]")
-    else:
-        contents.append(_page(report, network, data).encode(errors="replace"))
-    written = dict(zip(files.unused(args.out, "audit", ".json", ".html"), contents, strict=False))
-    files.write(written)
-    for path in filter(None, [args.save, *written]):
-        progress(f"[wrote {path}]")
+    _write(report, network, data, args)
     shutil.rmtree(unfinished, ignore_errors=True)
     least = args.min_accuracy
-    if least is None or (report.conclusive and report.robust_accuracy >= least):
+    if least is None or (report.conclusive and report.robust_accuracy >= least - SAME_SHARE):
         return 0
     progress(f"[failed --min-accuracy {least:g}: {report!r}]")
     return 1
+
+
+def _write(report: Audit, network: Network, data: Data, args: argparse.Namespace) -> None:
+    contents = {
+        ".json": results.as_text(_summary(report, network, data)).encode(),
+        ".html": _page(report, network, data),
+    }
+    for path in files.write_numbered(args.out, "audit", contents):
+        progress(f"[wrote {path}]")
+    if args.save:
+        files.write({args.save: _arrays(report, data)}, SAVED)
+        progress(f"[wrote {args.save}]")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -106,46 +121,64 @@ def _parser() -> argparse.ArgumentParser:
 def _subject(args: argparse.Namespace) -> tuple[Network, Data]:
     if args.model:
         network = images.open_network(args.model, args)
-    else:
-        x, y = sources.load("adv_data").test_set(first=args.images)
-        model = sources.load("models").load_model_a().to(args.device)
-        network = Network(
-            "Model A", model, tuple(x.shape[1:]), None, args.classes or (), args.device
-        )
-        if not args.data:
-            source = f"the first {len(x)} test digits"
-            return network, Data(x.__getitem__, y, list(range(len(x))), source)
-    return network, load_data(args.data, network, args.images, args.seed)
+        return network, load_data(args.data, network, args.images, args.seed)
+
+    x, y = sources.load("adv_data").test_set(first=args.images)
+    network = Network(
+        name="Model A",
+        model=sources.load("models").load_model_a().to(args.device),
+        shape=tuple(x.shape[1:]),
+        classes=args.classes or (),
+        device=args.device,
+    )
+    if args.data:
+        return network, load_data(args.data, network, args.images, args.seed)
+    names = list(range(len(x)))
+    return network, Data(x.__getitem__, y, names, f"the first {len(x)} test digits")
 
 
 def _share(text: str) -> float:
     try:
-        checks.share(share := float(text[:-1]) / 100 if text.endswith("%") else float(text), "A")
+        share = read_number(text.removesuffix("%"))
+        if text.endswith("%"):
+            share /= 100
+        checks.share(share, "A")
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.45 or 45%") from None
     return share
 
 
 @contextmanager
-def _bars(total: int, sample: int) -> Iterator[dict[str, Any]]:
-    """The options that make `audit` draw a bar for its attacks, and then one for its checks."""
+def _progress_bar(total: int, sample: int) -> Iterator[Callable[[str, int], None]]:
+    """A function to tell how many images the stage "attacks", and then "checks", has done."""
+    totals = {"attacks": total, "checks": sample}
     try:
         tqdm = require("tqdm", "audit").tqdm
-    except ValueError as error:
-        progress(f"[no progress bar: {error}]")
-        yield {}
+    except ValueError:
+        yield lambda stage, done: progress(f"[{stage}: {done}/{totals[stage]} images]")
         return
 
-    def advance(done: int) -> None:
+    def advance(stage: str, done: int) -> None:
         bar.update(done - bar.n)
-        if done == total and bar.desc == "attacks":
+        if stage == "attacks" and done == total:
             bar.refresh()
             progress("")
             bar.set_description_str("checks", refresh=False)
             bar.reset(sample)
 
+    def keep_the_clock_running() -> None:  # a large model's block of images takes minutes
+        while not finished.wait(TICK):
+            bar.refresh()
+
+    finished = threading.Event()
     with tqdm(total=total, desc="attacks", unit="image") as bar:
-        yield {"progress": advance, "sample_progress": advance}
+        clock = threading.Thread(target=keep_the_clock_running, daemon=True)
+        clock.start()
+        try:
+            yield advance
+        finally:
+            finished.set()
+            clock.join()
 
 
 def _arrays(report: Audit, data: Data) -> bytes:
@@ -156,28 +189,24 @@ def _arrays(report: Audit, data: Data) -> bytes:
     )
 
 
-def _tables(report: Audit) -> list[Table]:
-    attacks = [
-        [name, f"{rate:.1%}", report.settings[name]] for name, rate in report.attacks.items()
-    ]
-    checks = [[check.name, VERDICTS[check.found], check.evidence] for check in report.checks]
-    return [
-        Table("Attacks, each on the survivors", ["attack", "accuracy left", "settings"], attacks),
-        Table(f"Checks, on {len(report.sample)} images", ["problem", "found", "evidence"], checks),
-    ]
-
-
 def _summary(report: Audit, network: Network, data: Data) -> dict[str, Any]:
-    rates = {"clean_accuracy": report.clean_accuracy, "robust_accuracy": report.robust_accuracy}
+    clean = report.clean_accuracy
+    robust = report.robust_accuracy
     return {
         "verdict": report.verdict,
         "conclusive": report.conclusive,
+        "headline": report.headline,
+        "explanation": report.explanation,
         "format_version": FORMAT_VERSION,
         "model": network.name,
         "data": data.source,
         "threat_model": report.threat_model,
-        **{"norm": report.norm, "eps": report.eps, "n": len(data), "seed": report.seed},
-        **{name: {"value": rate, "interval": rate.interval} for name, rate in rates.items()},
+        "norm": report.norm,
+        "eps": report.eps,
+        "n": len(data),
+        "seed": report.seed,
+        "clean_accuracy": {"value": clean, "interval": clean.interval},
+        "robust_accuracy": {"value": robust, "interval": robust.interval},
         "caveat": CAVEAT,
         "attacks": [
             {"name": name, "accuracy": rate, "settings": report.settings[name]}
@@ -196,33 +225,17 @@ def _summary(report: Audit, network: Network, data: Data) -> dict[str, Any]:
     }
 
 
-def _page(report: Audit, network: Network, data: Data) -> str:
-    from advlab.demos.plots import render
+def _page(report: Audit, network: Network, data: Data) -> bytes | None:
+    try:
+        require("matplotlib", "audit")
+        require("jinja2", "audit")
+    except ValueError as error:
+        progress(f"[no HTML page: {error}]")
+        return None
 
-    def name(index: int) -> str:
+    def class_name(index: int) -> str:
         known = network.class_name(index)
         return known if network.classes else data.folders.get(index, known)
 
-    budgets, accuracies = zip(*report.curve, strict=True)
-    label = f"{NORM_NAMES[report.norm]} budget eps"
-    curve = Curves("Accuracy under attack", label, "accuracy", budgets, {"upper bound": accuracies})
-    rows = [
-        [
-            Panel(f"clean: {name(example.label)}", example.x),
-            Panel("perturbation, magnified", example.x_adv - example.x, signed=True),
-            Panel(f"attacked: {name(example.prediction)}", example.x_adv),
-        ]
-        for example in report.examples
-        if example.x.ndim == 3 and len(example.x) in (1, 3)
-    ]
-    return render_page(
-        "audit.html",
-        report=report,
-        model=network.name,
-        data=data.source,
-        caveat=CAVEAT,
-        with_interval=with_interval,
-        tables=_tables(report),
-        curve=render(curve),
-        examples=render(Images(f"Within eps {report.eps:.4g}", rows)) if rows else None,
-    )
+    page = audit_page.html(report, model=network.name, data=data.source, class_name=class_name)
+    return page.encode(errors="replace")  # a file's name need not be valid Unicode

@@ -1,14 +1,9 @@
 """A user's image classifier: from a Python file, from timm or from Hugging Face."""
 
-import importlib.util
 import math
-import sys
-import traceback
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +13,10 @@ from torch import Tensor, nn
 from advlab.cli.loading.photos import fit
 from advlab.core import pretrained
 from advlab.core.adapter import Model, adapted, normalized
+from advlab.core.class_names import ClassNames
 from advlab.core.console import first_line, require
 from advlab.core.judge import logits_of
+from advlab.core.user_code import load_function, names_a_file, users_errors
 
 MOST_PIXELS = 2**21  # of a photo that is used at its own size; 1920 x 1080 fits
 PROCESSOR_FILES = ["preprocessor_config.json", "processor_config.json"]
@@ -48,7 +45,8 @@ class Network:
         return self.crop(photo.convert("RGB")) / 255
 
     def logits(self, x: Tensor) -> Tensor:
-        with adapted(self.model, x := x.to(self.device), gradients=False, seed=0) as adapter:
+        x = x.to(self.device)
+        with adapted(self.model, x, gradients=False, seed=0) as adapter:
             return logits_of(adapter, x)
 
     def count_classes(self, image: Tensor) -> float:
@@ -74,23 +72,11 @@ class Network:
 
     def class_index(self, name: str) -> int | None:
         """The class with this name. A number is an index, unless classes are named by numbers."""
-        if found := self._indices.get(_plain(name)):
-            if len(found) > 1:
-                raise ValueError(
-                    f"{name!r} could be class {min(found)} or {max(found)}; use the index"
-                )
-            return min(found)
-        return (
-            int(name) if name.isdecimal() and not any(map(str.isdecimal, self._indices)) else None
-        )
+        return self._names.find(name)
 
     @cached_property
-    def _indices(self) -> dict[str, set[int]]:
-        indices: dict[str, set[int]] = {}
-        for index, names in enumerate(self.classes):
-            for name in names:
-                indices.setdefault(_plain(name), set()).add(index)
-        return indices
+    def _names(self) -> ClassNames:
+        return ClassNames(self.classes)
 
 
 def named_classes(labels: Sequence[str]) -> list[list[str]]:
@@ -110,11 +96,8 @@ def imagenet_ids() -> list[str]:
 
 def load_network(name: str) -> Network:
     """`name` is FILE.py:FUNCTION, timm/NAME, or a Hugging Face model's name or folder."""
-    file, _, function = name.rpartition(":")
-    if file.lower().endswith(".py"):
-        return Network(name, _from_file(Path(file), function))
-    if name.lower().endswith(".py"):
-        raise ValueError(f"name the function that returns the model too: {name}:FUNCTION")
+    if names_a_file(name):
+        return Network(name, _from_file(name))
     if not Path(name).is_dir() and (Path(name).exists() or name.count("/") != 1):
         raise ValueError(
             f"cannot use {name} as a model; give timm/NAME, a Hugging Face OWNER/NAME or folder, "
@@ -124,28 +107,14 @@ def load_network(name: str) -> Network:
     return _from_timm(name) if name.startswith("timm/") else _from_transformers(name)
 
 
-def _from_file(path: Path, function: str) -> Model:
-    loader = SourceFileLoader(f"user_{path.stem}", str(path))
-    spec = importlib.util.spec_from_loader(loader.name, loader)
-    if not path.is_file() or spec is None:
-        raise ValueError(f"there is no Python file {path}")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))  # as `python FILE` does, for its own imports
-    try:
-        loader.exec_module(module)
-        build: Any = getattr(module, function, None)
-        model = build() if callable(build) and not isinstance(build, nn.Module) else build
-    except (Exception, SystemExit) as error:  # the user's code may raise anything
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        line = f", line {frames[-1].lineno}" if frames else ""
-        cause = f"{type(error).__name__}: {error}"
-        if isinstance(error, SystemExit):
-            cause = 'it exits; put its own program under if __name__ == "__main__":'
-        raise ValueError(f"{path}{line}: {cause}") from None
-    if not callable(build):
-        raise ValueError(f"{path} has no function {function!r}")
+def _from_file(name: str) -> Model:
+    path, build = load_function(name)
+    if isinstance(build, nn.Module):
+        return build
+    with users_errors(path):
+        model = build()
     if not callable(model):
-        raise ValueError(f"{function}() returned a {type(model).__name__}; return the model")
+        raise ValueError(f"{name} returned a {type(model).__name__}; return the model")
     return model
 
 
@@ -158,7 +127,8 @@ def _from_timm(name: str) -> Network:
         network = timm.create_model(f"hf-hub:{name}", pretrained=True, pretrained_cfg_overlay=file)
     config = timm.data.resolve_model_data_config(network)
     classes = named_classes(network.pretrained_cfg.get("label_names") or ())
-    if not classes and (subset := timm.data.infer_imagenet_subset(network)):
+    subset = timm.data.infer_imagenet_subset(network)
+    if subset and not classes:
         info = timm.data.ImageNetInfo(subset)
         pairs = zip(info.label_descriptions(), info.label_names(), strict=True)
         classes = [[*description.split(", "), synset] for description, synset in pairs]
@@ -187,7 +157,8 @@ def _from_transformers(name: str) -> Network:
     rgb = torch.tensor(source).argsort()
     if source != sorted(source):
         network.register_forward_pre_hook(lambda _, inputs: inputs[0][:, source])
-    low, span = low[rgb], (high - low)[rgb]
+    span = (high - low)[rgb]
+    low = low[rgb]
 
     def crop(photo: Any) -> Tensor:
         pixels = (process(photo)[rgb] - low[:, None, None]) / span[:, None, None]
@@ -195,9 +166,3 @@ def _from_transformers(name: str) -> Network:
 
     model = normalized(network, -low / span, 1 / span).eval()
     return Network(name, model, (channels, height, width), crop, classes)
-
-
-def _plain(name: str) -> str:
-    """A name without what file systems and habits change: case, separators and leading zeros."""
-    name = unicodedata.normalize("NFC", name).replace("_", " ").strip().casefold()
-    return str(int(name)) if name.isdecimal() else name
