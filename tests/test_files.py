@@ -11,7 +11,7 @@ import pytest
 
 from advlab.core import files
 from advlab.demos import results
-from advlab.report import writing
+from advlab.report.folder import check_folder, publish
 
 NOTES = files.Kind("set of notes")
 RESULT = json.dumps({"format_version": 1, "figures": {}})
@@ -117,16 +117,16 @@ def test_a_file_that_only_looks_like_ours_is_kept(tmp_path):
 def test_an_edit_in_a_copied_report_is_kept(tmp_path, edited, left_behind):
     report = {"index.html": b"page", "report.json": REPORT.encode()}
     report |= {"tables/figures.md": b"table", "tables/4.2-eps-1.tex": b"table"}
-    writing.publish(tmp_path / "first", report)
+    publish(tmp_path / "first", report)
     (tmp_path / "first" / edited).write_text("mine")
     copy = tmp_path / "copy"
     ignore = shutil.ignore_patterns(*left_behind)
     shutil.copytree(tmp_path / "first", copy, ignore=ignore, copy_function=shutil.copyfile)
     before = contents(copy)
     with pytest.raises(ValueError, match="left as it is"):
-        writing.check_folder(copy)
+        check_folder(copy)
     with pytest.raises(ValueError, match="left as it is"):
-        writing.publish(copy, report)
+        publish(copy, report)
     assert contents(copy) == before
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import html
 import io
 import json
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 
 import pytest
+from browser import A4_WIDTH, chromium_page, hidden_parts
 from conftest import ROOT
 
 from advlab.cli.report import main
@@ -17,7 +19,7 @@ from advlab.demos import results
 from advlab.report import lecture, notes, running, slider, writing
 from advlab.report.verdicts import Verdicts
 
-pytestmark = pytest.mark.xdist_group("lecture")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lecture")]
 
 # Another processor trains slightly different models, so these are not pinned: they lie near their
 # margin at seed 0, rest on one image, or fail on some other seeds.
@@ -78,7 +80,7 @@ def test_the_page_is_complete_and_offline_and_links_to_every_file(report):
     links = set(re.findall(r'href="([^"]+)"', page))
     files = {path.relative_to(folder).as_posix() for path in folder.glob("[tp]*/[!.]*")}
     assert {link for link in links if link[0] != "#"} == files | {"report.json"}
-    assert {link[1:] for link in links if link[0] == "#"} == set(re.findall(r' id="(.+?)"', page))
+    assert {link[1:] for link in links if link[0] == "#"} <= set(re.findall(r' id="(.+?)"', page))
     assert len(list(folder.glob("plots/*.pdf"))) == sum(len(p.pictures) for p in pages) > 15
     assert '="http' not in page and "Going from corner to corner" in page
     for found in Verdicts.of({0: figures}).differences():
@@ -107,7 +109,49 @@ def test_every_id_and_the_markdown_example_can_be_filled(report):
     _, _, pages, figures = report
     text = (ROOT / "examples" / "notes.md").read_text()
     text += "".join(f"\n{{{{{name}}}}}" for name in notes.fillings(pages, figures))
-    assert b"{{" not in notes.Notes(ROOT / "notes.md", text).filled(pages, figures)
+    assert b"{{" not in notes.Notes(ROOT / "notes.md", text).filled(notes.fillings(pages, figures))
+
+
+def test_the_stored_run_fills_every_id_as_the_run_itself_did(report, tmp_path):
+    folder, _, pages, figures = report
+    known = notes.fillings(pages, figures)
+    source = tmp_path / "all.tex"
+    source.write_text("".join(f"{{{{ {name} }}}}\n" for name in known))
+    main(["--out", str(tmp_path / "out"), "--from", str(folder), "--fill", str(source)])
+    assert (tmp_path / "out" / "all.tex").read_bytes() == notes.Notes.read(source).filled(known)
+
+
+@pytest.fixture(scope="module")
+def tab():
+    with chromium_page() as tab:
+        yield tab
+
+
+def assert_whole_on_every_screen_and_on_paper(tab):
+    tab.evaluate("document.querySelectorAll('details').forEach((part) => part.open = true)")
+    for width, media in (390, "screen"), (800, "screen"), (1280, "screen"), (A4_WIDTH, "print"):
+        tab.set_viewport_size({"width": width, "height": 800})
+        tab.emulate_media(media=media)
+        assert hidden_parts(tab) == [], (width, media)
+    tab.emulate_media(media="screen")
+
+
+def test_the_page_leads_with_its_conclusion_and_what_moved_and_is_never_cut_off(report, tab):
+    tab.goto((report[0] / "index.html").as_uri())
+    lead = tab.inner_text("h1 + #conclusion")
+    assert re.match(r"\d+ of the lecture's 103 conclusions hold", lead)
+    changed = int(re.search(r"(\d+) of the verdicts have changed", lead)[1])
+    assert tab.locator("#moved > table tbody tr").count() == changed > 100
+    assert_whole_on_every_screen_and_on_paper(tab)
+
+
+def test_the_slider_works_by_keyboard_and_counts_what_it_shows(report, tab):
+    tab.goto((report[0] / "index.html").as_uri())
+    assert tab.inner_text("#slider output") == "0.08"
+    counts = re.findall(r"on (\d)", tab.inner_text("#tally"))
+    assert sum(map(int, counts)) == tab.locator("#slider .bad").count() > 0
+    tab.press("#slider input", "Home")
+    assert tab.inner_text("#slider output") == "0.00" and tab.locator("#slider .bad").count() == 0
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
@@ -120,12 +164,25 @@ def test_the_latex_compiles(report, tmp_path):
     assert done.returncode == 0, done.stdout[-1000:]
 
 
-def test_more_seeds_are_counted_and_an_unforeseen_difference_is_explained(report, monkeypatch):
+@pytest.fixture(scope="module")
+def two_seeds(report):
+    """The files of a report without pictures, whose first seed has an odd figure."""
     _, _, pages, figures = report
-    monkeypatch.setattr(writing, "_exports", lambda page: {})
     runs = {0: figures | {"00.0.params.model_a": 50}, 1: figures}
-    plain = [page for page in pages if not page.pictures]
-    files = writing.report_files(plain, runs, Verdicts.of(runs), None)
+    plain = [dataclasses.replace(page, pictures=[]) for page in pages]
+    return writing.report_files(plain, runs, Verdicts.of(runs), None)
+
+
+def test_the_page_of_two_seeds_says_how_steady_the_conclusions_are(two_seeds, tab):
+    tab.goto("about:blank")
+    tab.set_content(two_seeds["index.html"].decode())
+    lead = tab.inner_text("#conclusion")
+    assert "Over seeds 0 to 1" in lead and "1 on some seeds only" in lead
+    assert_whole_on_every_screen_and_on_paper(tab)
+
+
+def test_more_seeds_are_counted_and_an_unforeseen_difference_is_explained(two_seeds):
+    files = two_seeds
     page = files["index.html"].decode()
     assert "We know of no particular cause" in page and "It holds on 1 of 2 seeds" in page
     assert json.loads(files["report.json"])["conclusions"]["00.0.clean_model"] == [False, True]
@@ -143,6 +200,8 @@ def test_every_documented_cause_names_real_ids():
 
 def test_on_the_slider_a_flipped_digit_stays_flipped_and_noise_succeeds(monkeypatch):
     monkeypatch.setattr(slider, "STOPS", [0, 0.1, 0.6, 0.001])  # the last would undo any flip
-    clean, small, large, last = ([panel[2] for panel in s["panels"]] for s in slider.frames(0))
+    clean, small, large, last = (
+        [panel["fooled"] for panel in s["panels"]] for s in slider.frames(0)
+    )
     assert not any(clean) and sum(small[:5]) < sum(small[10:]) and sum(large[:5]) >= 3
     assert last == large

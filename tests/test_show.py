@@ -76,6 +76,7 @@ assert sys.modules["models"] is models and "matplotlib" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_model_a_and_a_users_own_models_py_do_not_collide(python, tmp_path):
     (tmp_path / "models.py").write_text("MINE = True")
     done = python("-c", OWN_MODELS, cwd=tmp_path)

@@ -32,9 +32,14 @@ def test_the_words_give_each_argument_and_margin_of_their_inequality():
 
 @pytest.mark.parametrize(
     ("fgsm", "word", "chance"),
-    [(150, "holds", "beyond"), (104, "holds narrowly", "within"), (99, "near tie", "within"),
-     (90, "fails", "within"), (60, "fails", "beyond")],
-)  # fmt: skip
+    [
+        (150, "holds", "beyond"),
+        (104, "holds narrowly", "within"),
+        (99, "near tie", "within"),
+        (90, "fails", "within"),
+        (60, "fails", "beyond"),
+    ],
+)
 def test_a_near_tie_reads_as_one(fgsm, word, chance):
     conclusion = CONCLUSIONS["03.1.fgsm_better_from_mlp"]
     figures = {"03.1.error.fgsm.mlp.eps0.1": rate(fgsm), "03.1.error.pgd.mlp.eps0.1": rate(103)}

@@ -20,7 +20,7 @@ from advlab.auditing.summary import summarised
 from advlab.auditing.trials import Trials
 from advlab.core import answers, checks
 from advlab.core.adapter import Model, adapted
-from advlab.core.eval_mode import modules_in
+from advlab.core.eval_mode import modules_in, safe_from_ctrl_c
 from advlab.core.goal import flat_gradients_expected
 from advlab.core.judge import logits_of
 from advlab.core.rows import batch_size as rows_a_pass
@@ -34,6 +34,7 @@ Progress = Callable[[int], None] | None
 Results = TypeVar("Results", bound=Attacked)
 
 
+@safe_from_ctrl_c
 def audit(
     model: Model,
     x: Any,

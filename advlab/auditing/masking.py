@@ -3,20 +3,17 @@
 A "plain" attack follows the model's own gradient, as an attack from any library would.
 """
 
-from collections import Counter
-
 from torch import Tensor
 
 from advlab.auditing.records import Attacked, Examined
 from advlab.auditing.report import Check
 from advlab.auditing.subject import DRAWS, VIEWS, Subject
 from advlab.auditing.trials import FEW_QUERIES
+from advlab.core.class_names import renamed_classes
 
 GAP = 0.05  # one attack beats another if it leaves this much less accuracy,
 Z = 2.5  # and the difference is this many standard errors (McNemar's test)
 FLAT = 0.02  # the share of inputs without a gradient that makes a finding
-MOSTLY = 0.8  # a label goes with another class if this share of the inputs of each do,
-AT_LEAST = 4  # and at least this many
 
 
 def run_checklist(subject: Subject, every: Attacked, sample: Examined) -> list[Check]:
@@ -175,17 +172,8 @@ def _near_chance(subject: Subject, every: Attacked) -> Check:
 
 
 def _order(every: Attacked) -> Check:
-    """A weak model spreads its errors. One with another class order renames whole classes."""
-    labels = every.y.tolist()
-    answers = every.clean_prediction.tolist()
-    labelled = Counter(labels)
-    answered = Counter(answers)
-    renamed = []
-    for (label, answer), count in sorted(Counter(zip(labels, answers, strict=True)).items()):
-        enough = max(AT_LEAST, MOSTLY * labelled[label], MOSTLY * answered[answer])
-        if label != answer and count >= enough:
-            renamed.append(f"{label} as {answer}")
-
+    classes = renamed_classes(every.y.tolist(), every.clean_prediction.tolist())
+    renamed = [f"{label} as {answer}" for label, answer in classes.items()]
     found = len(renamed) > 1
     evidence = "No classes trade places."
     if found:

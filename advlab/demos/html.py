@@ -14,12 +14,11 @@ NOTICE_STYLE = "border-left: 6px solid #e69f00; padding: .4em .8em"
 PHONE_WIDTH = 40  # characters of a table that fit on a phone, with the gaps between its columns
 
 
-def render_page(template: Path | str, **values: Any) -> str:
+def render_page(template: Path, **values: Any) -> str:
     """Fill a Jinja template, which may extend the `base.html` here. All values are escaped.
 
     It can use two filters: `png` turns PNG bytes into an image address, and `table` writes a Table.
     """
-    template = Path(__file__).with_name("templates") / template
     jinja2 = require("jinja2", "report")
     markupsafe = require("markupsafe", "report")
     environment = jinja2.Environment(

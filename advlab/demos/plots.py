@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import NullFormatter
 from matplotlib.transforms import Bbox
 
@@ -111,29 +113,42 @@ def _heatmap(heatmap: Heatmap) -> Figure:
 
 
 def _images(images: Images) -> Figure:
-    """Place every panel on one axes: a subplot for each would take ten times as long."""
-    across, down = max(map(len, images.rows)), len(images.rows)
-    cell = min(3.0, 14 / across)  # inches
-    captions = [[_caption(panel, int(cell * 8.5)) for panel in row] for row in images.rows]
-    label = 0.25 * max(text.count("\n") + 1 for row in captions for text in row) + 0.05
+    """Place every panel on one axes: a subplot for each would take ten times as long.
+
+    Lengths are in inches, from the top left corner.
+    """
+    across = max(map(len, images.rows))
+    cell = min(3.0, 14 / across)
     width = max(cell * across, 7)
     title = textwrap.fill(images.titled("red brighter, blue darker"), int(width * 7.5))
-    top = 0.3 * (title.count("\n") + 1) + 0.25
-    height = top + down * (cell + label)
+    top = 0.3 * len(title.splitlines()) + 0.25
+    captions = [[_caption(panel, int(cell * 8.5)) for panel in row] for row in images.rows]
+    most_lines = max(text.count("\n") + 1 for row in captions for text in row)
+    row_height = cell + 0.25 * most_lines + 0.05
+    height = top + len(images.rows) * row_height
+
     figure = Figure((width, height))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.text(width / 2, 0.12, title, ha="center", va="top", fontsize=17)
+    margin = (width - cell * across) / 2
     for i, row in enumerate(images.rows):
         for j, panel in enumerate(row):
-            x, y = (width - cell * across) / 2 + cell * j, top + i * (cell + label)
-            left, right, bottom = x + 0.05 * cell, x + 0.95 * cell, y + 0.9 * cell
-            axes.imshow(pixels(panel), extent=(left, right, bottom, y), interpolation="nearest")
-            colour, lw = (COLOURS[1], 5) if panel.caption.startswith("FAILED") else ("0.6", 1)
-            axes.plot([left, right, right, left, left], [y, y, bottom, bottom, y], colour, lw=lw)
-            axes.text(x + cell / 2, bottom + 0.06, captions[i][j], ha="center", va="top", size=14)
+            corner = margin + (j + 0.05) * cell, top + i * row_height
+            _panel(axes, panel, captions[i][j], corner, side=0.9 * cell)
     axes.set(xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()
     return figure
+
+
+def _panel(axes: Axes, panel: Panel, text: str, corner: tuple[float, float], side: float) -> None:
+    left, top = corner
+    bottom = top + side
+    axes.imshow(pixels(panel), extent=(left, left + side, bottom, top), interpolation="nearest")
+    frame = Rectangle(corner, side, side, fill=False, color="0.6", linewidth=1)
+    if panel.marked or panel.caption.startswith("FAILED"):
+        frame.set(color=COLOURS[1], linewidth=5)
+    axes.add_patch(frame)
+    axes.text(left + side / 2, bottom + 0.06, text, ha="center", va="top", size=14)
 
 
 def _caption(panel: Panel, width: int) -> str:

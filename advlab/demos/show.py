@@ -29,13 +29,16 @@ def show(
     if x_adv is None:
         rows = [_answered("image", x[:most], model)]
     else:
-        checks.shaped_like(x_adv := _batch(x_adv, "x_adv"), x, "x_adv")
-        x, x_adv = x[:most], x_adv[:most].to(x.device)
+        x_adv = _batch(x_adv, "x_adv")
+        checks.shaped_like(x_adv, x, "x_adv")
+        x = x[:most]
+        x_adv = x_adv[:most].to(x.device)
         changes = [
             Panel(f"perturbation: Linf={d.abs().max():.3g} L2={d.norm():.3g}", d, signed=True)
             for d in x_adv - x
         ]
-        before, after = _answered("clean", x, model), _answered("adversarial", x_adv, model)
+        before = _answered("clean", x, model)
+        after = _answered("adversarial", x_adv, model)
         rows = [list(row) for row in zip(before, changes, after, strict=True)]
     picture = Images(title, rows)
     if in_notebook() and find_spec("matplotlib"):
@@ -69,7 +72,8 @@ def _answered(kind: str, x: Tensor, model: Model | None) -> list[Panel]:
 
 def _shrunk(panel: Panel) -> Panel:
     height, width = panel.image.shape[1:]
-    if (scale := WIDEST_ART / max(height, width)) >= 1:
+    scale = WIDEST_ART / max(height, width)
+    if scale >= 1:
         return panel
     shape = max(1, round(scale * height / 2)), max(1, round(scale * width))  # characters are tall
     mode = "nearest" if panel.signed else "area"  # a mean would cancel a perturbation's signs

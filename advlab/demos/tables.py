@@ -1,11 +1,11 @@
-"""A table as Markdown, LaTeX and CSV, each of which can carry the settings behind it."""
+"""A table as Markdown, LaTeX, plain text and CSV, each with the settings behind it."""
 
 import csv
 import io
 import re
 
-from advlab.demos.page import Table
-from advlab.demos.terminal import format_cell
+from advlab.demos.page import Cell, Table
+from advlab.demos.terminal import format_cell, format_table, wrap
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -43,23 +43,38 @@ def latex(table: Table, settings: str = "") -> str:
 
     alignment = "".join("l" if text else "r" for text in table.text_columns)
     comments = [f"% {text}" for text in (table.title, settings) if text]
-    head = [*comments, rf"\begin{{tabular}}{{{alignment}}}", r"\hline", line(table.columns)]
-    return "\n".join([*head, r"\hline", *map(line, table.rows), r"\hline", r"\end{tabular}", ""])
+    lines = [
+        *comments,
+        r"\begin{tabular}{" + alignment + "}",
+        r"\hline",
+        line(table.columns),
+        r"\hline",
+        *map(line, table.rows),
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def plain(table: Table, settings: str = "") -> str:
+    footer = ["", wrap(settings)] if settings else []
+    return "\n".join([format_table(table), *footer]) + "\n"
 
 
 def comma_separated(table: Table, settings: str = "") -> str:
     """Numbers keep every digit. A quote stops spreadsheets from reading text as a formula."""
-    rows, out = [table.columns, *table.rows], io.StringIO()
+    rows = [table.columns, *table.rows]
     if settings:  # as a column, since a comment line would break programs that read the file
         rows = [[*table.columns, "settings"], *([*row, settings] for row in table.rows)]
-    csv.writer(out).writerows(
-        [
-            f"'{cell}" if isinstance(cell, str) and re.match(r"[=+@-].", cell) else cell
-            for cell in row
-        ]
-        for row in rows
-    )
+    out = io.StringIO()
+    csv.writer(out).writerows(map(_no_formula, row) for row in rows)
     return out.getvalue()
+
+
+def _no_formula(cell: Cell) -> Cell:
+    if isinstance(cell, str) and re.match(r"[=+@-].", cell):
+        return f"'{cell}"
+    return cell
 
 
 FORMATS = {"md": markdown, "tex": latex, "csv": comma_separated}

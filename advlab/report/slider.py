@@ -8,7 +8,7 @@ import torch
 from matplotlib.image import imsave
 
 from advlab.attacks.gradient import fgsm, pgd, random_signs
-from advlab.core.judge import evaluate
+from advlab.core.judge import Outcome, evaluate
 from advlab.core.rows import per_row
 from advlab.course import sources
 from advlab.demos import plots
@@ -32,17 +32,16 @@ def frames(seed: int) -> list[dict[str, Any]]:
             # A longer step can pass through the wrong class. The last success is still in budget.
             lost = per_row(shown.success & ~found.success, x).bool()
             shown = evaluate(model, x, y, torch.where(lost, shown.x_adv, found.x_adv))
-            confidence = shown.logits.softmax(1).amax(1)
-            stop["panels"] += [
-                [_address(image), f"{digit} ({sure:.0%})", bool(fooled)]
-                for image, digit, sure, fooled in zip(
-                    shown.x_adv, shown.prediction, confidence, shown.success, strict=True
-                )
-            ]
+            stop["panels"] += [_panel(shown, i) for i in range(len(x))]
     return stops
 
 
-def _address(image: torch.Tensor) -> str:
+def _panel(outcome: Outcome, i: int) -> dict[str, Any]:
     png = io.BytesIO()
-    imsave(png, plots.pixels(Panel("", image)), format="png")
-    return data_address(png.getvalue())
+    imsave(png, plots.pixels(Panel("", outcome.x_adv[i])), format="png")
+    confidence = outcome.logits[i].softmax(0).max()
+    return {
+        "image": data_address(png.getvalue()),
+        "answer": f"{outcome.prediction[i]} ({confidence:.0%})",
+        "fooled": bool(outcome.success[i]),
+    }

@@ -1,16 +1,20 @@
 """Set our numbers beside the lecture's, and say how far chance explains each difference."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from advlab.core.judge import Rate
-from advlab.demos.page import Table
+from advlab.demos.page import Cell, Table
 from advlab.report import lecture
 from advlab.report.lecture import Figures, in_prose
 
 NOTICEABLE = 0.1  # an anecdote differs if it is off by this share, or is another whole number
 HAIR = 0.02  # a number that is no rate is nearly tied with whatever lies within this share of it
+
+# Why an entry is in the list of what moved, in the order in which they are listed
+CHANGED_VERDICTS = ["verdict", "now differs", "now within"]
+NOTES = [*CHANGED_VERDICTS, "lecture figure", ""]
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,29 @@ class FigureVerdict:
         return self.subject.matches(self.ours)
 
     @property
+    def differs(self) -> bool:
+        """Whether it is outside its tolerance or, for an anecdote, noticeably different."""
+        if self.within is not None:
+            return not self.within
+        allowed = 0 if isinstance(self.ours, int) else NOTICEABLE * abs(self.subject.value)
+        return not abs(self.ours - self.subject.value) <= allowed  # NaN differs too
+
+    @property
     def word(self) -> str:
-        gap, quoted = abs(self.ours - self.subject.value), self.subject
-        if quoted.tolerance is None:
-            allowed = 0 if isinstance(self.ours, int) else NOTICEABLE * abs(quoted.value)
-            return "anecdote agrees" if gap <= allowed else "anecdote differs"
+        tolerance = self.subject.tolerance
+        if tolerance is None:
+            return "anecdote differs" if self.differs else "anecdote agrees"
         if self.within:
             return "within"
-        return "just outside" if gap <= (1 + NOTICEABLE) * quoted.tolerance else "differs"
+        gap = abs(self.ours - self.subject.value)
+        return "just outside" if gap <= (1 + NOTICEABLE) * tolerance else "differs"
 
     @property
     def numbers(self) -> str:
-        tolerance = (
-            f", and our tolerance is {self.subject.tolerance:g}" if self.subject.tolerance else ""
-        )
-        return f"We get {in_prose(self.ours)}. The lecture has {self.subject.value:g}{tolerance}."
+        text = f"We get {in_prose(self.ours)}. The lecture has {self.subject.value:g}"
+        if self.subject.tolerance:
+            return f"{text}, and our tolerance is {self.subject.tolerance:g}."
+        return f"{text}."
 
     @property
     def chance(self) -> str:
@@ -146,17 +158,22 @@ class Verdicts:
         compared = [figure for figure in self.figures if figure.within is not None]
         within = sum(bool(figure.within) for figure in compared)
         failed = [c.word for c in self.conclusions if not c.holds]
+        holding = len(self.conclusions) - len(failed)
         lines = [
-            f"Seed {self.seeds[0]}: {within} of {len(compared)} figures are within tolerance, and "
-            f"{len(self.conclusions) - len(failed)} of {len(self.conclusions)} conclusions hold."
+            f"{holding} of the lecture's {len(self.conclusions)} conclusions hold in this run "
+            f"(seed {self.seeds[0]}), and {within} of its {len(compared)} figures are close to "
+            "ours."
         ]
-        if ties := failed.count("near tie"):
-            lines.append(f"Near ties account for {ties} of the {len(failed)} that do not.")
-        if (k := len(self.seeds)) > 1:
-            counts = [sum(c.by_seed) for c in self.conclusions]
+        ties = failed.count("near tie")
+        if ties:
+            lines.append(f"Near ties account for {ties} of the {len(failed)} that do not hold.")
+        if len(self.seeds) > 1:
+            always = sum(all(c.by_seed) for c in self.conclusions)
+            never = sum(not any(c.by_seed) for c in self.conclusions)
             lines.append(
-                f"Seeds {self.seeds[0]} to {self.seeds[-1]}: {counts.count(k)} conclusions hold on "
-                f"all {k}, and {sum(n >= k - 1 for n in counts)} on at least {k - 1}."
+                f"Over seeds {self.seeds[0]} to {self.seeds[-1]}, {always} conclusions hold every "
+                f"time, {len(self.conclusions) - always - never} on some seeds only, and {never} "
+                "on none."
             )
         return lines
 
@@ -164,37 +181,50 @@ class Verdicts:
         """The failed conclusions, then the figures that differ, then the anecdotes."""
         return [
             *(c for c in self.conclusions if not c.holds),
-            *(f for f in self.figures if f.within is False),
-            *(f for f in self.figures if f.word == "anecdote differs"),
+            *(f for f in self.figures if f.differs and f.within is not None),
+            *(f for f in self.figures if f.differs and f.within is None),
         ]
 
     def tables(self) -> dict[str, Table]:
-        figures = Table(
-            "The lecture's figures (the tolerances are ours)",
-            ["id", "section", "meaning", "lecture", "tolerance", "ours", "95% interval"]
-            + ["verdict", "range over seeds", "seeds within"],
-            [
-                [f.subject.id, f.subject.section, f.subject.label, f.subject.value]
-                + [f.subject.tolerance or "", f.ours, f.interval, f.word, f.spread, f.seeds_within]
-                for f in self.figures
-            ],
-        )
-        conclusions = Table(
-            "The lecture's conclusions (the margins are ours)",
-            ["id", "section", "conclusion", "verdict", "seeds holding", "with our numbers"],
-            [
-                [c.subject.id, c.subject.section, c.subject.label]
-                + [c.word, f"{sum(c.by_seed)} of {len(self.seeds)}", c.numbers]
-                for c in self.conclusions
-            ],
-        )
-        return {"figures": figures, "conclusions": conclusions}
+        figures = [
+            {
+                "id": figure.subject.id,
+                "section": figure.subject.section,
+                "meaning": figure.subject.label,
+                "lecture": figure.subject.value,
+                "tolerance": figure.subject.tolerance or "",
+                "ours": figure.ours,
+                "95% interval": figure.interval,
+                "verdict": figure.word,
+                "range over seeds": figure.spread,
+                "seeds within": figure.seeds_within,
+            }
+            for figure in self.figures
+        ]
+        conclusions = [
+            {
+                "id": conclusion.subject.id,
+                "section": conclusion.subject.section,
+                "conclusion": conclusion.subject.label,
+                "verdict": conclusion.word,
+                "seeds holding": f"{sum(conclusion.by_seed)} of {len(self.seeds)}",
+                "with our numbers": conclusion.numbers,
+            }
+            for conclusion in self.conclusions
+        ]
+        return {
+            "figures": _table("The lecture's figures (the tolerances are ours)", figures),
+            "conclusions": _table("The lecture's conclusions (the margins are ours)", conclusions),
+        }
+
+
+def _table(title: str, rows: Sequence[Mapping[str, object]]) -> Table:
+    return Table(title, list(rows[0]), [list(row.values()) for row in rows])
 
 
 def moved(old: Figures, new: Figures) -> Table:
     """What differs between two runs: verdicts first, then the lecture's figures, then the rest."""
-    quoted = {figure.id: figure for figure in lecture.quoted_figures()}
-    rows: list[list[str | int | float]] = []
+    rows: list[list[Cell]] = []
     for conclusion in lecture.conclusions():
         try:
             words = ["holds" if conclusion.holds(run) else "fails" for run in (old, new)]
@@ -202,16 +232,32 @@ def moved(old: Figures, new: Figures) -> Table:
             continue
         if words[0] != words[1]:
             rows.append([conclusion.id, *words, "verdict", conclusion.label])
-    for name in filter(old.__contains__, new):
-        before, now, figure = old[name], new[name], quoted.get(name)
-        unknown = not math.isfinite(before) and not math.isfinite(now)
-        if not unknown and not math.isclose(before, now, rel_tol=1e-6, abs_tol=1e-6):
-            note = "lecture figure" if figure else ""
-            if figure and figure.matches(before) != figure.matches(now):
-                note = "now within" if figure.matches(now) else "now differs"
-            rows.append([name, before, now, note, figure.label if figure else ""])
-    order = ["verdict", "now differs", "now within", "lecture figure", ""]
-    rows.sort(key=lambda row: order.index(str(row[3])))
-    shared = sum(name in old for name in new)
-    title = f"What moved: {len(rows)} entries, of {shared} figures in both runs and their verdicts"
+
+    quoted = {figure.id: figure for figure in lecture.quoted_figures()}
+    shared = [name for name in new if name in old]
+    for name in shared:
+        before, now = old[name], new[name]
+        if not math.isfinite(before) and not math.isfinite(now):
+            continue
+        if math.isclose(before, now, rel_tol=1e-6, abs_tol=1e-6):
+            continue
+        figure = quoted.get(name)
+        if figure is None:
+            rows.append([name, before, now, "", ""])
+        elif figure.matches(before) == figure.matches(now):
+            rows.append([name, before, now, "lecture figure", figure.label])
+        else:
+            note = "now within" if figure.matches(now) else "now differs"
+            rows.append([name, before, now, note, figure.label])
+
+    rows.sort(key=lambda row: NOTES.index(str(row[3])))
+    title = f"What moved among the {len(shared)} figures of both runs, and their verdicts"
+    if not rows:
+        title = f"None of the {len(shared)} figures of both runs has moved"
     return Table(title, ["id", "before", "now", "note", "meaning"], rows)
+
+
+def changed_verdicts(moved: Table) -> Table:
+    """The rows of `moved` in which a conclusion or a figure gets another verdict."""
+    rows = [row for row in moved.rows if row[moved.columns.index("note")] in CHANGED_VERDICTS]
+    return Table("The verdicts that changed", moved.columns, rows)

@@ -1,21 +1,19 @@
-"""Turn pages and verdicts into the report's files, and put them in place."""
+"""Turn pages and verdicts into the report's files."""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from advlab.core.files import Kind, check, recorded, write
 from advlab.demos import plots, results
 from advlab.demos.html import render_page
 from advlab.demos.page import Page, Table
 from advlab.demos.tables import FORMATS
 from advlab.report import lecture, slider
-from advlab.report.verdicts import Verdicts
+from advlab.report.folder import SUMMARY
+from advlab.report.verdicts import Verdicts, changed_verdicts
 
-SUMMARY = "report.json"
 ERRATA = "Where the lecture is wrong or silent"
-REPORT = Kind("report")
 
 
 def report_files(
@@ -25,7 +23,9 @@ def report_files(
     moved: Table | None,
 ) -> dict[str, bytes]:
     """Every file of the report, by its path in the report's folder."""
-    lists = verdicts.tables() | ({"moved": moved} if moved else {})
+    lists = verdicts.tables()
+    if moved:
+        lists["moved"] = moved
     files = {
         f"tables/{name}.{suffix}": as_text(table).encode()
         for name, table in lists.items()
@@ -38,6 +38,7 @@ def report_files(
         sections=[_section(page, verdicts) for page in sorted(pages, key=_lecture_order)],
         verdicts=verdicts,
         moved=moved,
+        turned=changed_verdicts(moved) if moved else None,
         files=files,
         frames=slider.frames(verdicts.seeds[0]),
         cause_of=lecture.cause_of,
@@ -48,33 +49,12 @@ def report_files(
     ).encode()
     summary = results.summarise(pages) | {
         "figures": dict(runs[verdicts.seeds[0]]),
+        "threat_models": {page.id: page.threat for page in pages},
         "figures_by_seed": {str(seed): dict(figures) for seed, figures in runs.items()},
         "within_tolerance": {figure.subject.id: figure.within for figure in verdicts.figures},
         "conclusions": {c.subject.id: c.by_seed for c in verdicts.conclusions},
     }
     return files | {SUMMARY: results.as_text(summary).encode()}
-
-
-def check_folder(folder: Path, comparing: bool = False, notes: Path | None = None) -> None:
-    """Fail before the work if the report could not replace what is in the folder."""
-    paths = {folder / "index.html", folder / SUMMARY, *_earlier_files(folder)}
-    paths |= {folder / "tables" / f"figures.{suffix}" for suffix in FORMATS}
-    check(sorted(path for path in paths if comparing or path.stem != "moved"), REPORT)
-    if notes and (copy := folder / notes.name).exists():
-        if copy.samefile(notes):
-            raise ValueError(f"the filled copy would replace {notes}; choose another --out")
-        check([copy], REPORT)
-
-
-def publish(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace the earlier report as a whole. Other files in the folder are left alone."""
-    contents = {folder / name: content for name, content in files.items()}
-    write(contents, REPORT, remove=_earlier_files(folder))
-
-
-def _earlier_files(folder: Path) -> set[Path]:
-    moved = {folder / "tables" / f"moved.{suffix}" for suffix in FORMATS}
-    return moved.union(*(recorded(folder / part, REPORT) for part in ("tables", "plots")))
 
 
 def _lecture_order(page: Page) -> list[int]:
@@ -106,10 +86,25 @@ def _page_of(identifier: str) -> str:
     return "01.1" if demo == "00.0" else demo
 
 
+def _texts(page: Page) -> dict[str, list[str]]:
+    """The report leads with a demo's Notice, and gives its set-up last."""
+    texts = [block for block in page.blocks if isinstance(block, str)]
+    notices = [text for text in texts if text.startswith("Notice:")]
+    set_up = [text for text in texts if text.startswith("Threat model:")]
+    question = [text for text in texts[:1] if text not in notices + set_up]
+    return {
+        "question": question,
+        "notices": notices,
+        "remarks": [text for text in texts if text not in question + notices + set_up],
+        "set_up": set_up,
+    }
+
+
 def _section(page: Page, verdicts: Verdicts) -> dict[str, Any]:
     return {
         "page": page,
         "stem": _stem(page),
+        **_texts(page),
         "figures": [f for f in verdicts.figures if _page_of(f.subject.id) == page.id],
         "conclusions": [c for c in verdicts.conclusions if _page_of(c.subject.id) == page.id],
     }
