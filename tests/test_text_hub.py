@@ -137,6 +137,7 @@ def test_classes_in_another_order_are_a_finding_and_its_advice_works(
     data = saved(tmp_path, "a.txt", rows)
     shown = run(capsys, command, folder, data, "--out", tmp_path / "out.jsonl")
     assert "Finding: the labels seem to be in another order" in shown and not has_rate(shown)
+    assert shown.endswith("pass --labels 1 0")
     assert all("another order" in r["finding"] for r in records_in(tmp_path / "out.jsonl"))
     shown = run(capsys, command, folder, data, "--labels", 1, 0)
     assert "Finding" not in shown and has_rate(shown)

@@ -62,5 +62,5 @@ def renamed_classes(labels: Sequence[int], answers: Sequence[int]) -> dict[int, 
 
 def _plain(name: str) -> str:
     """A name without what file systems and habits change: case, separators and leading zeros."""
-    name = unicodedata.normalize("NFC", name).replace("_", " ").strip().casefold()
+    name = unicodedata.normalize("NFKC", name).replace("_", " ").strip().casefold()
     return str(int(name)) if name.isdecimal() else name

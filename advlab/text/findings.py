@@ -1,13 +1,13 @@
 """Signs that a set-up is broken, so that a low rate of flips would say nothing about the model."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from advlab.core.class_names import AT_LEAST, renamed_classes
 from advlab.text.editor import Result
 
-REORDER = "If the classes are in another order, list your labels in the model's with --labels."
+REORDER = "If the file numbers the classes in another order than the model, pass --labels."
 BEYOND_CHANCE = 0.1  # a model that covers less of the way from guessing to no errors is not working
 
 
@@ -20,8 +20,13 @@ class Finding:
         return f"Finding: {self.name}, so no rate is given. {self.explanation}"
 
 
-def in_answers(answers: list[int], labels: list[int], names: Sequence[str]) -> Finding | None:
-    """What is wrong with the model's answers for the texts as they are, if anything is."""
+def in_answers(
+    answers: list[int], labels: list[int], names: Sequence[str], spellings: Mapping[int, str]
+) -> Finding | None:
+    """What is wrong with the model's answers for the texts as they are, if anything is.
+
+    `spellings` says what the user's file calls each class.
+    """
     correct = sum(answer == label for answer, label in zip(answers, labels, strict=True))
     if len(labels) - correct < AT_LEAST:  # a good model makes a few errors too
         return None
@@ -34,11 +39,7 @@ def in_answers(answers: list[int], labels: list[int], names: Sequence[str]) -> F
         )
     renamed = renamed_classes(labels, answers)
     if len(renamed) > 1:
-        readings = [f"{names[label]} as {names[answer]}" for label, answer in renamed.items()]
-        return Finding(
-            "the labels seem to be in another order",
-            f"The model nearly always reads {', and '.join(readings[:3])}. {REORDER}",
-        )
+        return _other_order(renamed, names, spellings)
     by_chance = _correct_by_chance(answers, labels, len(names))
     if correct - by_chance < BEYOND_CHANCE * (len(labels) - by_chance):
         return Finding(
@@ -76,6 +77,22 @@ def in_attack(results: Sequence[Result], level: str) -> Finding | None:
             "give your own with --synonyms, and check --protect and the --max options.",
         )
     return None
+
+
+def _other_order(
+    renamed: dict[int, int], names: Sequence[str], spellings: Mapping[int, str]
+) -> Finding:
+    readings = [f"{spellings[label]!r} as {names[answer]}" for label, answer in renamed.items()]
+    advice = "List the file's labels in the order of the model's classes with --labels."
+    if set(renamed) == set(renamed.values()):  # they only trade places, so the order is known
+        label_for = {answer: label for label, answer in renamed.items()}
+        order = [spellings.get(label_for.get(i, i), name) for i, name in enumerate(names)]
+        quoted = [label if label.isalnum() else f'"{label}"' for label in order]
+        advice = f"If that is what the labels mean, pass --labels {' '.join(quoted)}"
+    return Finding(
+        "the labels seem to be in another order",
+        f"The model nearly always reads the label {', and '.join(readings[:3])}. {advice}",
+    )
 
 
 def _correct_by_chance(answers: list[int], labels: list[int], classes: int) -> float:

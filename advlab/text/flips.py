@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from advlab.core import checks
+from advlab.core.eval_mode import safe_from_ctrl_c
 from advlab.text.editor import Draft, Limits, Result, drafts_of
 from advlab.text.edits import takes_typo
 from advlab.text.hot import input_gradients
@@ -18,6 +19,7 @@ from advlab.text.spans import Edit, copy_case
 from advlab.text.synonyms import greedy
 
 
+@safe_from_ctrl_c
 def hotflip(
     model: CharCNN,
     texts: Iterable[str],

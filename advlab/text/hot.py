@@ -16,7 +16,7 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.adapter import input_gradient
-from advlab.core.eval_mode import EvalMode
+from advlab.core.eval_mode import EvalMode, safe_from_ctrl_c
 from advlab.core.judge import Rate
 from advlab.text.lexicon import STOP_WORDS
 from advlab.text.querying import BATCH, Classify, Labels, TextClassifier, checked_texts
@@ -67,6 +67,7 @@ def input_gradients(
         yield from zip(rows, gradients, spans, strict=True)
 
 
+@safe_from_ctrl_c
 def gradient_heat(
     model: object, texts: list[str], labels: list[int], targets: Sequence[int | None] = ()
 ) -> list[np.ndarray]:

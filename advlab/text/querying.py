@@ -3,14 +3,19 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from advlab.core import checks
-from advlab.core.answers import require_classes, scores_in
+from advlab.core.answers import (
+    as_logits,
+    could_be_probabilities,
+    like_probabilities,
+    require_classes,
+    scores_in,
+)
 from advlab.core.class_names import ClassNames
-from advlab.core.eval_mode import EvalMode
+from advlab.core.eval_mode import EvalMode, safe_from_ctrl_c
 from advlab.core.goal import Goal
 from advlab.text.hub import HubClassifier
 
@@ -93,6 +98,7 @@ class TextClassifier:
         require_classes(logits.shape[1], {"labels": y, "target": aim})
         return Goal(y, aim), logits
 
+    @safe_from_ctrl_c
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> Tensor:
         if not texts:
@@ -100,44 +106,36 @@ class TextClassifier:
         distinct = sorted(dict.fromkeys(texts), key=len)  # like lengths need little padding
         batches = (distinct[first : first + BATCH] for first in range(0, len(distinct), BATCH))
         with EvalMode(self.classify):
-            scores = np.concatenate([self._scores(batch) for batch in batches])
+            scores = torch.cat([self._scores(batch) for batch in batches])
         row_of = {text: row for row, text in enumerate(distinct)}
-        return torch.from_numpy(self._as_logits(scores)[[row_of[text] for text in texts]])
+        return self._as_logits(scores)[[row_of[text] for text in texts]]
 
-    def _scores(self, texts: list[str]) -> np.ndarray:
+    def _scores(self, texts: list[str]) -> Tensor:
         answer = self.classify(texts)
         if isinstance(answer, list) and answer and isinstance(answer[0], dict):
             raise ValueError("classify returned dicts; return logits, or pass the pipeline itself")
-        scores = scores_in(answer, len(texts)).detach().cpu().double().numpy()
+        scores = scores_in(answer, len(texts)).detach().cpu().double()
         if scores.shape[1] < 2:
             raise ValueError(
-                f"classify returned shape {scores.shape} for {len(texts)} texts; return a column "
-                "for each class: [-z/2, z/2] for one logit z, or [1 - p, p] for a probability p"
+                f"classify returned shape {tuple(scores.shape)} for {len(texts)} texts; return a "
+                "column for each class: [-z/2, z/2] for one logit z, or [1 - p, p] for a "
+                "probability p"
             )
-        finite = np.isfinite(scores.max(1))
+        finite = scores.amax(1).isfinite()
         if not finite.all():
-            text = texts[finite.argmin()]
+            text = texts[finite.tolist().index(False)]
             raise ValueError(f"classify's answer for {text!r:.60} is not finite; return logits")
-        return scores.clip(min=IMPOSSIBLE)
+        return scores.clamp_min(IMPOSSIBLE)
 
-    def _as_logits(self, scores: np.ndarray) -> np.ndarray:
-        rounding = min(0.005 * scores.shape[1], 0.1) + 1e-6  # at most, with two decimals
-        like_probabilities = scores.min() >= 0 and abs(scores.sum(1) - 1).max() <= rounding
-        if self.gives_probabilities is None and like_probabilities:
-            exact = abs(scores.sum(1) - 1).max() < 1e-4  # a few logits may come near by chance
-            rounded = (
-                abs(scores - scores.round(4)).max() < 1e-7 or (scores == np.half(scores)).all()
-            )
-            self.gives_probabilities = exact or rounded
-        if not self.gives_probabilities:
-            self.gives_probabilities = False
-            return scores
-        if not like_probabilities:
+    def _as_logits(self, scores: Tensor) -> Tensor:
+        if self.gives_probabilities is None:
+            self.gives_probabilities = like_probabilities(scores)
+        if self.gives_probabilities and not could_be_probabilities(scores):
             raise ValueError(
                 "classify first returned rows that sum to 1, like probabilities, and now does not; "
                 "return logits with their mean subtracted"
             )
-        return np.log(scores.clip(min=1e-38))
+        return as_logits(scores, self.gives_probabilities)
 
 
 def predict(classify: Classify, texts: Iterable[str]) -> Tensor:

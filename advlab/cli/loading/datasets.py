@@ -20,6 +20,7 @@ from advlab.core.class_names import NO_LABEL, minus_one_may_be_a_class
 from advlab.core.seeds import Random
 
 KEPT_BYTES = 2**28  # of decoded photos; the others are read again when they are wanted
+PHOTOS_A_BATCH = 32
 SHOWN_CLASSES = 20
 CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini"}
 
@@ -121,32 +122,36 @@ def _from_photos(given: Path, network: Network, most: int, seed: int) -> Data:
     rows, source = _sample(len(paths), most, seed, given)
     chosen = [paths[row] for row in rows]
     kept: list[Tensor] = []
-    for path, x in zip(chosen, _alike(chosen, network), strict=True):
-        if len(kept) < KEPT_BYTES // x.nbytes:
-            kept.append(x)
-        if path not in labels:
-            labels[path] = int(network.logits(x[None]).argmax())
+    y = []
+    for batch, x in _in_batches(chosen, network):
+        room = KEPT_BYTES // x[0].nbytes - len(kept)
+        kept += x[:room].unbind()
+        if labels:
+            y += [labels[path] for path in batch]
+        else:
+            y += network.logits(x).argmax(1).tolist()
 
     def image(index: int) -> Tensor:
         return kept[index] if index < len(kept) else network.pixels(open_photo(chosen[index]))
 
-    y = torch.tensor([labels[path] for path in chosen])
     names = [path.name if path == root else path.relative_to(root).as_posix() for path in chosen]
-    return Data(image, y, names, f"{source}; {rule}{_left_out(found)}", folders)
+    source += f"; {rule}{_left_out(found)}"
+    return Data(image, torch.tensor(y), names, source, folders)
 
 
-def _alike(paths: list[Path], network: Network) -> Iterator[Tensor]:
+def _in_batches(paths: list[Path], network: Network) -> Iterator[tuple[list[Path], Tensor]]:
     """Read every photo, so that a bad one stops the run now, and not an hour in."""
-    shape = None
-    for path in paths:
-        x = network.pixels(open_photo(path))
-        shape = shape or tuple(x.shape)
-        if x.shape != shape:
-            raise ValueError(
-                f"{path} is shaped {tuple(x.shape)} but {paths[0].name} {shape}; "
-                "give the model's input with --shape C H W"
-            )
-        yield x
+    shape = tuple(network.pixels(open_photo(paths[0])).shape)
+    for first in range(0, len(paths), PHOTOS_A_BATCH):
+        batch = paths[first : first + PHOTOS_A_BATCH]
+        images = [network.pixels(open_photo(path)) for path in batch]
+        for path, x in zip(batch, images, strict=True):
+            if x.shape != shape:
+                raise ValueError(
+                    f"{path} is shaped {tuple(x.shape)} but {paths[0].name} {shape}; "
+                    "give the model's input with --shape C H W"
+                )
+        yield batch, torch.stack(images)
 
 
 def _tables_in(root: Path) -> list[Path]:

@@ -36,7 +36,8 @@ def main(argv: list[str]) -> None:
     show(f"Model: {args.model} (classes: {', '.join(model.class_names)})")
     show(_describe_texts(sample, args.file, data.skipped))
     show(_describe_labels(sample, answers, model.class_names))
-    finding = findings.in_answers(answers, labels, model.class_names)
+    spellings = {index: label for label, index in sample.classes.items()}
+    finding = findings.in_answers(answers, labels, model.class_names, spellings)
     if finding:
         progress(f"[{finding.name}; more at the end]")
 
