@@ -182,7 +182,7 @@ def test_a_masked_model_gets_the_fault_the_remedy_and_one_number_to_quote_first(
         lambda x: MODEL((1e5 * x).round() / 1e5).softmax(1), X, Y, eps=EPS["linf"]
     )
     headline, wrong, did, quote, to_do = str(report).splitlines()[:5]
-    assert "got past that: its robust accuracy is 40.0%" in headline
+    assert "got past that" in headline and "right on 40.0%" in headline
     assert "gradient that is zero" in wrong and "probabilities" in wrong
     assert "It got past" in did and "BPDA" in did
     assert "Quote a robust accuracy of 40.0%" in quote and report.plain_accuracy > 0.9

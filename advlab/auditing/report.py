@@ -18,7 +18,7 @@ MASKS = {
     "vanished gradients": "gives a gradient that is zero or missing",
     "softmax outputs": "returns probabilities instead of raw scores",
     "squashed outputs": "hides its raw scores",
-    "randomised model": "answers at random to some degree",
+    "randomised model": "answers differently from one call to the next",
 }
 OTHER_MASK = "gives a gradient that points the wrong way"  # if only its symptoms were found
 
@@ -115,8 +115,8 @@ class Audit:
             return "Check the labels and the pixel range first: the model does not fit this data."
         if self._masked:
             return (
-                "The model can mislead ordinary attacks, but the audit got past that: its robust "
-                f"accuracy is {self.robust_accuracy:.1%}."
+                "The model can mislead ordinary attacks, but the audit got past that. Under "
+                f"attack, the model is right on {self.robust_accuracy:.1%} of the inputs."
             )
         return (
             f"The model is right on {self.clean_accuracy:.1%} of the inputs, and on "
@@ -150,9 +150,9 @@ class Audit:
             sentences.append(f"The model {self._problems(WRONG_SET_UP)}.")
         if self._masked:
             sentences.append(
-                f"The model {self._problems(MASKS) or OTHER_MASK}. Ordinary attacks follow the "
-                "gradient to find a harmful change, so they can fail although the model is no "
-                "safer. This is called gradient masking."
+                "Ordinary attacks follow a model's gradient, which tells how to change each pixel "
+                f"to do most harm. This model {self._problems(MASKS) or OTHER_MASK}. So they can "
+                "fail although it is no safer, which is called gradient masking."
             )
         return " ".join(sentences)
 
@@ -170,7 +170,7 @@ class Audit:
         if self._problems(WRONG_SET_UP):
             return "None yet. If the data is set up wrongly, both accuracies are too low."
         budget = f"{NORM_NAMES[self.norm]} eps {self.eps:.4g}"
-        quote = f"Quote a robust accuracy of {self.robust_accuracy:.1%} at {budget}."
+        quote = f"Quote a robust accuracy of {self.robust_accuracy:.1%} at the budget {budget}."
         if not self._masked:
             return f"{quote} The checks found no sign that the attacks were misled."
         if self.plain_accuracy is None:
@@ -190,8 +190,8 @@ class Audit:
                 "is designed for it."
             )
         return (
-            "Do not count the masking as a defence. If you attack this model with other tools, "
-            "follow the advice under the findings first."
+            "Judge the model and its defence by the audit's number alone. Before you attack it "
+            "with other tools, follow the advice under the findings."
         )
 
     def __str__(self) -> str:
