@@ -1,154 +1,295 @@
 """Attacking Model A without its weights: transfer and queries (lecture 9).
 
-Run `python 03_transfer_blackbox.py`. Add `--demo 4` for one demo, and `--set pairs=5` to change it.
+    python 03_transfer_blackbox.py                            runs every demo
+    python 03_transfer_blackbox.py --demo 4 --set pairs=5     runs one, with a setting changed
+
+Each demo is a function whose arguments are its settings, as in 01_fgsm_pgd.py. The victim is the
+model to fool. A surrogate is a model that the attacker has trained, and attacks in its place.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+import adv_data
 import advlab
 import models
 from adv_data import First
-from advlab.cli.run import command_line
-from advlab.core.adapter import Model
-from advlab.core.judge import Rate, median
-from advlab.demos.captions import PGD
-from advlab.demos.page import Heatmap, Page
-from advlab.demos.script import Script
-from advlab.demos.settings import Count, Eps, Epsilons, Scale
-from models import FULL_NAMES, Name
+from advlab.demos import (
+    Count,
+    Eps,
+    Epsilons,
+    Heatmap,
+    Model,
+    Page,
+    Rate,
+    Scale,
+    Script,
+    Table,
+    median,
+)
+from models import Name
 
-script = Script("03", "Transfer and black-box attacks")
+script = Script(
+    "03", "Transfer and black-box attacks", paths={"mnist": "use real digits: MNIST's folder"}
+)
+
+# Model A's network from other initial weights, the same on other data, another CNN, and an MLP.
+SURROGATES = ("a2", "independent", "other", "mlp")
+
 TRANSFER = "transfer (the attacker has only its own models), untargeted, Linf"
-SURROGATES: tuple[Name, ...] = ("a2", "independent", "other", "mlp")
+PGD = "PGD climbs the cross-entropy in steps of 2.5 eps/steps from a random start"
+ALL = "rates are over all images"
 
 
-def error(judge: Model, x: Tensor, y: Tensor, x_adv: Tensor) -> Rate:
-    return advlab.evaluate(judge, x, y, x_adv).success_rate
+@torch.no_grad()
+def error(net: Model, x: Tensor, y: Tensor) -> Rate:
+    """The share of the images that `net` misreads."""
+    return Rate.of(net(x).argmax(dim=1) != y)
 
 
-def ensemble(names: tuple[str, ...], seed: int) -> Model:
+def ensemble(members: list[nn.Module]) -> Model:
     """One model whose logits are the mean of its members' logits."""
-    members = [models.load(name, seed) for name in names]
-    return lambda x: torch.stack([member(x) for member in members]).mean(0)
+
+    def mean_logits(x: Tensor) -> Tensor:
+        return torch.stack([member(x) for member in members]).mean(dim=0)
+
+    return mean_logits
 
 
-@script.demo("1", "9.1", "Transfer from one surrogate")
+@script.demo("1", "9.1", "Transfer from one surrogate", takes_attacks=True)
 def one_surrogate(
-    page: Page, eps: Epsilons = (0.05, 0.1), images: First = 500, steps: Count = 20
+    page: Page,
+    eps: Epsilons = (0.05, 0.1),  # the budgets to try
+    images: First = 500,  # how many test images
+    steps: Count = 20,  # of PGD
+    model: Name = "a",  # the victim
+    surrogates: tuple[Name, ...] = SURROGATES,  # the attacker's own models
 ) -> None:
-    model, x, y = models.with_images("a", images, page.seed)
-    page.setup(TRANSFER, PGD)
-    nets = {FULL_NAMES[name]: models.load(name, page.seed) for name in (*SURROGATES, "a")}
-    columns = [f"{attack} {e}" for e in eps for attack in ("fgsm", "pgd")]
-    table = page.table(
-        "Error of Model A (from Model A itself: white box)",
-        ["crafted on", *columns, "its clean accuracy", f"its own error, pgd {eps[-1]}"],
-    )
-    matrix = {}
-    for name, net in nets.items():
-        errors: list[Rate] = []
-        for e in eps:
-            x_adv = advlab.pgd(net, x, y, eps=e, steps=steps, seed=page.seed)
-            errors += error(model, x, y, advlab.fgsm(net, x, y, eps=e)), error(model, x, y, x_adv)
-        table.add(name, *errors, 1 - error(net, x, y, x), error(net, x, y, x_adv))
-        matrix[name] = [error(judge, x, y, x_adv) for judge in nets.values()]
-    noise = page.table("Error of Model A under noise", ["eps", "random signs"])
-    for e in eps:
-        noise.add(e, error(model, x, y, advlab.random_signs(model, x, y, eps=e, seed=page.seed)))
-    page.plot(Heatmap(f"PGD's success at eps {e}", "judged by", "crafted on", list(nets), matrix))
+    """Does an attack on a model of one's own fool a model that one has never seen?
 
-    *from_cnns, from_mlp, _ = table.column(columns[-1])
-    lesson = "A secret model is no defence: the more alike two models are, the more transfers."
-    page.notice(
-        f"at eps {eps[-1]}, PGD on a CNN fools A on {min(from_cnns):.2f} to {max(from_cnns):.2f}",
-        f"of the images, and PGD on the MLP on {from_mlp:.2f}.",
-        lesson if max(from_cnns) > from_mlp + 0.1 else "At this eps the source matters little.",
+    Algorithms: advlab/algorithms/fgsm.py and advlab/algorithms/pgd.py
+    """
+    page.setup(threat=TRANSFER, method=f"{PGD}; {ALL}")
+    victim = models.load(model, page.seed, page.mnist)
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
+
+    sources = {}
+    for name in surrogates:
+        if name != model:
+            sources[models.title(name)] = models.load(name, page.seed, page.mnist)
+    sources["victim (white box)"] = victim  # for comparison
+
+    attacks: dict[str, Callable[..., Tensor]] = {
+        "fgsm": advlab.fgsm,
+        "pgd": partial(advlab.pgd, steps=steps, seed=page.seed),
+    }
+    attacks = page.with_own_attacks(attacks)  # yours, from --attack FILE.py:FUNCTION
+
+    # Make the examples on each source, and only then show them to the victim.
+    table = page.table(f"Error of the victim, {models.title(model)}, by attack and eps", "made on")
+    strongest = {}
+    for name, source in sources.items():
+        found = {}
+        for budget in eps:
+            for attack_name, attack in attacks.items():
+                x_adv = attack(source, x, y, eps=budget)
+                found[attack_name, budget] = x_adv
+                table[name, f"{attack_name} {budget}"] = error(victim, x_adv, y)
+        strongest[name] = found["pgd", eps[-1]]
+
+        # Poor transfer means little if the source is a poor model, or the attack fails on it.
+        table[name, "source's clean error"] = error(source, x, y)
+        table[name, "source's error under its last pgd"] = error(source, strongest[name], y)
+
+    noise = page.table("Error of the victim under noise", "eps")
+    for budget in eps:
+        x_noise = advlab.random_signs(victim, x, y, eps=budget, seed=page.seed)
+        noise[budget, "random signs"] = error(victim, x_noise, y)
+
+    draw_transfer_matrix(page, sources, strongest, y, eps[-1])
+    explain_one_surrogate(page, table, noise, eps[-1], model)
+
+
+def draw_transfer_matrix(
+    page: Page, nets: dict[str, nn.Module], examples: dict[str, Tensor], y: Tensor, eps: float
+) -> None:
+    rows = {}
+    for name, x_adv in examples.items():
+        rows[name] = [error(net, x_adv, y) for net in nets.values()]
+    caption = (
+        "A cell is the error of its column's model on examples that were made on its row's model. "
+        "The diagonal is the white-box attack."
     )
+    title = f"PGD's success at eps {eps}"
+    page.plot(Heatmap(title, "shown to", "made on", list(nets), rows, caption=caption))
+
+
+def explain_one_surrogate(page: Page, table: Table, noise: Table, eps: float, model: str) -> None:
+    column = f"pgd {eps}"
+    transfer = {name: table[name, column] for name in table.labels if name != "victim (white box)"}
+    white_box = table["victim (white box)", column]
+    page.notice(f"At eps {eps}, PGD on the victim itself fools it on {white_box:.2f} of the images.")
+    if not transfer:
+        return
+    best = max(transfer, key=lambda name: transfer[name])
+    worst = min(transfer, key=lambda name: transfer[name])
+    page.notice(f"From the best surrogate ({best}) it fools {transfer[best]:.2f}.")
+    if transfer[worst] < transfer[best]:
+        page.notice(f"From the worst ({worst}) it fools {transfer[worst]:.2f}.")
+    if transfer[best] > noise[eps, "random signs"] + 0.3:
+        page.notice("Keeping a model secret is no defence.")
+    if model == "a" and worst == "MLP" and transfer.get("A2", 0) > transfer[worst] + 0.1:
+        page.notice("More transfers from a network of the victim's own kind.")
 
 
 @script.demo("2", "9.1", "Transfer from an ensemble")
 def all_surrogates(
-    page: Page, members: tuple[Name, ...] = SURROGATES,
-    eps: Epsilons = (0.1,), images: First = 500, steps: Count = 20,
-) -> None:  # fmt: skip
-    model, x, y = models.with_images("a", images, page.seed)
-    page.setup(TRANSFER, f"{PGD}; the ensemble's logits are the mean of its members'")
+    page: Page,
+    members: tuple[Name, ...] = SURROGATES,  # the attacker's own models
+    eps: Epsilons = (0.1,),  # the budgets to try
+    images: First = 500,  # how many test images
+    steps: Count = 20,  # of PGD
+    model: Name = "a",  # the victim
+) -> None:
+    """Does an example that fools several surrogates at once transfer better?
 
-    def transfer(source: Model, e: float) -> Rate:
-        return error(model, x, y, advlab.pgd(source, x, y, eps=e, steps=steps, seed=page.seed))
+    Algorithm: advlab/algorithms/pgd.py
+    """
+    page.setup(threat=TRANSFER, method=f"{PGD}; the ensemble averages its members' logits; {ALL}")
+    victim = models.load(model, page.seed, page.mnist)
+    nets = {name: models.load(name, page.seed, page.mnist) for name in members}
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
 
-    table = page.table("Error of Model A", ["eps", "best member", "from it", "from the ensemble"])
-    for e in eps:
-        single, best = max((transfer(models.load(name, page.seed), e), name) for name in members)
-        together = transfer(ensemble(members, page.seed), e)
-        table.add(e, FULL_NAMES[best], single, together)
+    def transfer(source: Model, budget: float) -> Rate:
+        x_adv = advlab.pgd(source, x, y, eps=budget, steps=steps, seed=page.seed)
+        return error(victim, x_adv, y)
 
-    lesson = "An example that fools several models relies on what they share."
-    if len(members) == 1 or single in (0, 1):
-        lesson = "To compare them, take several members and an eps that fools only some images."
-    elif together <= single:
-        lesson = "That is no gain, but an attacker could not have known which member is the best."
-    result = f"at eps {e}, the ensemble fools {together:.3f} and its best member {single:.3f}."
-    page.notice(result, lesson)
+    table = page.table(f"Error of the victim, {models.title(model)}", "eps")
+    for budget in eps:
+        alone = {name: transfer(net, budget) for name, net in nets.items()}
+        best = max(alone, key=lambda name: alone[name])
+        table[budget, "best member"] = models.title(best)
+        table[budget, "from that member"] = alone[best]
+        table[budget, "from the ensemble"] = transfer(ensemble(list(nets.values())), budget)
+
+    explain_ensemble(page, table, eps[-1], members, model)
+
+
+def explain_ensemble(
+    page: Page, table: Table, eps: float, members: tuple[str, ...], victim: str
+) -> None:
+    alone = table[eps, "from that member"]
+    together = table[eps, "from the ensemble"]
+    page.notice(f"At eps {eps}, the ensemble fools the victim on {together:.3f} of the images,")
+    page.notice(f"and its best member on {alone:.3f}.")
+    if victim in members:
+        page.notice("That is no transfer, since the victim is one of the members.")
+    elif len(members) == 1:
+        page.notice("To see a difference, take several members.")
+    elif together > alone + 0.01:
+        page.notice("An example that fools several models relies on what they share.")
+    elif 0.1 < alone < 1:
+        page.notice("That is no clear gain, but an attacker does not know which member is best.")
 
 
 @script.demo("3", "9.1", "Which images transfer")
 def by_margin(
-    page: Page, eps: Eps = 0.1, images: First = 1000, steps: Count = 20, source: Name = "a2"
+    page: Page,
+    eps: Eps = 0.1,  # the most that a pixel may change
+    images: First = 1000,  # how many test images
+    steps: Count = 20,  # of PGD
+    source: Name = "a2",  # the surrogate
+    model: Name = "a",  # the victim
 ) -> None:
-    (model, x, y), net = models.with_images("a", images, page.seed), models.load(source, page.seed)
-    page.setup(f"{TRANSFER}, from {FULL_NAMES[source]}", PGD)
-    margins = advlab.margin(model(x), y)
-    columns = ["quartile", "margin from", "to", "error of A"]
-    table = page.table("Images by A's margin before the attack", columns)
-    for quartile, rows in enumerate(margins.argsort(stable=True).tensor_split(min(4, images)), 1):
-        x_adv = advlab.pgd(net, x[rows], y[rows], eps=eps, steps=steps, seed=page.seed)
-        table.add(quartile, *margins[rows].aminmax(), error(model, x[rows], y[rows], x_adv))
+    """Transfer works on some images and not on others. Which ones?
 
-    unsure, sure = table.rows[0][-1], table.rows[-1][-1]
-    lesson = "An image near A's boundary falls to a push in roughly the right direction."
-    page.notice(
-        f"transfer works on {unsure:.2f} where A is least sure, and {sure:.2f} where most.",
-        lesson if unsure > sure + 0.05 else "At this eps the margin makes little difference.",
-    )
+    Algorithm: advlab/algorithms/pgd.py
+    """
+    page.setup(threat=f"{TRANSFER}, from {models.title(source)}", method=f"{PGD}; {ALL}")
+    victim = models.load(model, page.seed, page.mnist)
+    surrogate = models.load(source, page.seed, page.mnist)
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
+
+    # The margin is the true digit's logit minus the best other one. Sort the images by it.
+    margins = advlab.margin(victim(x), y)
+    quarters = margins.argsort(stable=True).tensor_split(min(4, images))
+
+    table = page.table("The images in order of the victim's margin before the attack", "quarter")
+    for quarter, rows in enumerate(quarters, start=1):
+        x_adv = advlab.pgd(surrogate, x[rows], y[rows], eps=eps, steps=steps, seed=page.seed)
+        table[quarter, "lowest margin"] = margins[rows].min()
+        table[quarter, "highest margin"] = margins[rows].max()
+        table[quarter, "error of the victim"] = error(victim, x_adv, y[rows])
+
+    unsure = table[1, "error of the victim"]
+    sure = table[len(quarters), "error of the victim"]
+    page.notice(f"The victim errs on {unsure:.2f} of the images with the lowest margins,")
+    page.notice(f"and on {sure:.2f} of those with the highest.")
+    if source == model:
+        page.notice("That is no transfer: choose another source than the victim.")
+    elif unsure > sure + error(victim, x[quarters[0]], y[quarters[0]]) + 0.05:
+        page.notice("An image near the boundary falls to a push in roughly the right direction.")
 
 
 @script.demo("4", "9.3", "NES: gradients from queries")
 def from_queries(
-    page: Page, eps: Eps = 0.1, queries: tuple[Count, ...] = (100, 250, 500, 1000, 2000, 5000),
-    pairs: Count = 25, sigma: Scale = 0.01, images: First = 200,
-    attack: Literal["nes", "spsa", "zoo"] = "nes",
-) -> None:  # fmt: skip
-    model, x, y = models.with_images("a", images, page.seed)
-    page.setup(
-        "score-based black box (probabilities only), untargeted, Linf",
-        f"a round is {2 * pairs} probes, a sign step on the margin and 1 check; every image counts",
-    )
-    oracle = advlab.Oracle(model, budget=queries[-1])
-    x_adv = getattr(advlab, attack)(oracle, x, y, eps=eps, pairs=pairs, sigma=sigma, seed=page.seed)
-    fooled = advlab.evaluate(model, x, y, x_adv).success
-    table = page.table(f"{attack.upper()} within a number of queries", ["queries", "success"])
-    for budget in queries:
-        table.add(budget, Rate.of(fooled & (oracle.queries <= budget)))
-    page.plot(table.curves("success rate", log_x=True))
-    spent = oracle.queries[fooled].double()
-    page.facts("Queries of the successes", {"median": median(spent), "mean": spent.mean()})
-    others = page.table("The same images under PGD-20", ["route", "use of A", "success"])
-    local = ensemble(SURROGATES, page.seed)
-    for route, use, source in ("white box", "20 gradients", model), ("ensemble", "1 query", local):
-        x_adv = advlab.pgd(source, x, y, eps=eps, seed=page.seed)
-        others.add(route, use, error(model, x, y, x_adv))
+    page: Page,
+    eps: Eps = 0.1,  # the most that a pixel may change
+    queries: tuple[Count, ...] = (100, 250, 500, 1000, 2000, 5000),  # the limits for one image
+    pairs: Count = 25,  # of probes x + sigma * u and x - sigma * u, for one gradient
+    sigma: Scale = 0.01,  # how far a probe lies from the image
+    images: First = 200,  # how many test images
+    attack: Literal["nes", "spsa", "zoo"] = "nes",  # how the gradient is estimated
+    model: Name = "a",  # the victim
+) -> None:
+    """The attacker may ask the victim for its probabilities. How many questions does it take?
 
-    lesson = "Hiding the gradient only raises the price of an attack."
-    page.notice(
-        f"scores alone fool {Rate.of(fooled):.2f},",
-        f"and transfer with one query {others['ensemble', 'success']:.2f}.",
-        lesson if Rate.of(fooled) > 0.3 else "With these settings the queries mostly fail.",
+    Algorithm: advlab/algorithms/nes.py
+    """
+    page.setup(
+        threat="score-based black box (probabilities only), untargeted, Linf",
+        method=f"a round is {2 * pairs} probes, a sign step on the margin and one check; {ALL}",
     )
+    victim = models.load(model, page.seed, page.mnist)
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
+
+    # The oracle hides the victim. It gives out scores only, and counts each image's queries.
+    oracle = advlab.Oracle(victim, budget=queries[-1])
+    estimators = {"nes": advlab.nes, "spsa": advlab.spsa, "zoo": advlab.zoo}
+    x_adv = estimators[attack](oracle, x, y, eps=eps, pairs=pairs, sigma=sigma, seed=page.seed)
+    fooled = victim(x_adv).argmax(dim=1) != y
+
+    # The attack stops asking about an image once it is fooled, so one run answers for every limit.
+    table = page.table(f"{attack.upper()} within a number of queries", "queries")
+    for limit in queries:
+        table[limit, "success within that many"] = Rate.of(fooled & (oracle.queries <= limit))
+
+    spent = oracle.queries[fooled].double()
+    facts = page.facts("The cost of a success")
+    facts["median queries"] = median(spent)
+    facts["mean queries"] = spent.mean()
+
+    # For comparison: an attacker with the victim's gradients, and one who only has surrogates.
+    members = [models.load(name, page.seed, page.mnist) for name in SURROGATES if name != model]
+    x_white_box = advlab.pgd(victim, x, y, eps=eps, seed=page.seed)
+    x_transfer = advlab.pgd(ensemble(members), x, y, eps=eps, seed=page.seed)
+    others = page.table("The same images under 20 steps of PGD", "route")
+    others["white box", "use of the victim"] = "20 gradients"
+    others["white box", "success"] = error(victim, x_white_box, y)
+    others["ensemble", "use of the victim"] = "1 query"
+    others["ensemble", "success"] = error(victim, x_transfer, y)
+
+    caption = "The share of the images that are fooled by the time each has had this many queries."
+    page.plot(table.curves("success rate", log_x=True, caption=caption))
+    page.notice(f"Scores alone fool {Rate.of(fooled):.2f} of the images,")
+    page.notice(f"and transfer with one query {others['ensemble', 'success']:.2f}.")
+    if Rate.of(fooled) > error(victim, x, y) + 0.3:
+        page.notice("Hiding the gradient only raises the price of an attack.")
 
 
 if __name__ == "__main__":
-    command_line(script)
+    advlab.command_line(script)

@@ -1,8 +1,14 @@
 """Beyond the digital norm ball: cameras, stickers and text (lecture 10 and 12).
 
-Run `python 04_physical_nlp.py`. Add `--demo 2` for one demo, and `--set side=2` to change it.
+    python 04_physical_nlp.py                           runs every demo
+    python 04_physical_nlp.py --demo 2 --set side=2     runs one, with a setting changed
+
+Each demo is a function whose arguments are its settings, as in 01_fgsm_pgd.py. The camera is
+advlab.random_transform: it shifts an image by up to a pixel, blurs it, changes its contrast and
+adds noise, differently each time. One such photograph is a view.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -14,234 +20,436 @@ import advlab
 import models
 from adv_data import First
 from advlab import text
-from advlab.cli.run import command_line
-from advlab.core.judge import Rate, median
-from advlab.core.rows import size
-from advlab.core.seeds import Random, derive
 from advlab.course import reviews
-from advlab.demos.captions import PGD, WHITE_BOX, answer, triptych
-from advlab.demos.page import Images, Page, Table
-from advlab.demos.script import Script
-from advlab.demos.settings import Between, Count, Epsilons, Numbers
+from advlab.demos import (
+    Between,
+    Count,
+    Epsilons,
+    Images,
+    Numbers,
+    Page,
+    Panel,
+    Random,
+    Rate,
+    Script,
+    Table,
+    derive,
+    median,
+    triptych,
+)
 from advlab.text import checklist
 from models import Name
 
-script = Script("04", "Physical attacks and text")
+script = Script(
+    "04", "Physical attacks and text", paths={"mnist": "use real digits: MNIST's folder"}
+)
+
+Side = Annotated[int, Between(1, adv_data.SIDE)]  # the type of a sticker's side
+Reviews = Annotated[int, Between(2)]  # the type of a number of reviews
+
+VIEWS = 20  # how many photographs of each attacked image the model is shown
+DRAWN_VIEWS = 10  # how many of them a picture shows
+DRAWN_ATTACKS = 9  # the most rows in that picture
+NEGATIVE = 0  # the labels of the reviews
+POSITIVE = 1
+
+WHITE_BOX = "white box (the attacker has the model's gradients)"
 CAMERA = f"{WHITE_BOX}, untargeted, seen through a camera (shift, blur, contrast, noise)"
-COLUMNS = ["attack", "median L2", "digital", "under the camera", "in 90% of the views"]
-VIEWS = 20  # photographs of each image
-NEGATIVE, POSITIVE = 0, 1
-SHOWN_WORDS = "good", "not", "chen", "film", "movie"
-Reviews = Annotated[int, Between(2)]
+ALL = "rates are over all images"
+NO_DIGITS = "this demo is about our generated reviews, and uses no digits."
 
 
-def camera(seed: int) -> partial[Tensor]:
-    """The judge's camera, which takes other photographs than the attacker's."""
-    return partial(advlab.random_transform, random=Random(derive(seed, "judge")))
+@torch.no_grad()
+def predict(net: nn.Module, x: Tensor) -> Tensor:
+    return net(x).argmax(dim=1)
 
 
-def photographed(
-    net: nn.Module, x_adv: Tensor, y: Tensor, seed: int, target: Tensor | None = None
-) -> Tensor:
-    """Whether each image fools the model in each view, (N, VIEWS)."""
-    photograph = camera(seed)
-    views = [advlab.evaluate(net, x_adv, y, photograph(x_adv), target) for _ in range(VIEWS)]
-    return torch.stack([view.success for view in views], 1)
+def photograph(x: Tensor, seed: int) -> list[Tensor]:
+    """VIEWS photographs of the batch x. Their randomness is not the one that the attacker saw."""
+    random = Random(derive(seed, "judge"))
+    return [advlab.random_transform(x, random) for _ in range(VIEWS)]
+
+
+def read_photographs(net: nn.Module, x: Tensor, seed: int) -> Tensor:
+    """The model's answer for each image in each view, (N, VIEWS)."""
+    return torch.stack([predict(net, view) for view in photograph(x, seed)], dim=1)
 
 
 def under_the_camera(
     page: Page, net: nn.Module, x: Tensor, y: Tensor, found: dict[str, Tensor]
 ) -> Table:
-    table, grid = page.table(f"Error of the model, in {VIEWS} views of each image", COLUMNS), []
+    """Show the model each attack's images: first as they are, and then through the camera."""
+    table = page.table(f"Error of the model, with {VIEWS} views of each image", "attack")
+    answers = {}
     for name, x_adv in found.items():
-        fooled, digital = photographed(net, x_adv, y, page.seed), advlab.evaluate(net, x, y, x_adv)
-        length, reliable = median(size(x_adv - x, "l2")), Rate.of(fooled.sum(1) >= 0.9 * VIEWS)
-        table.add(name, length, digital.success_rate, Rate.of(fooled), reliable)
-        image = x_adv[:3][-1]
-        views = camera(page.seed)(image.repeat(5, 1, 1, 1))
-        grid.append([answer(net, name, image), *(answer(net, "view", view) for view in views)])
-    page.plot(Images("Camera views of one image, and the model's answers", grid[-4:]))
+        answers[name] = read_photographs(net, x_adv, page.seed)
+        fooled = answers[name] != y[:, None]
+        table[name, "median L2"] = median((x_adv - x).flatten(1).norm(dim=1))
+        table[name, "digital"] = Rate.of(predict(net, x_adv) != y)  # the share of True values
+        table[name, "under the camera"] = Rate.of(fooled)
+        table[name, "fooled in 90% of its views"] = Rate.of(fooled.sum(dim=1) >= 0.9 * VIEWS)
+    draw_typical_views(page, table, found, answers, y)
     return table
 
 
 @script.demo("1a", "10.4", "The smallest attacks under a camera")
 def smallest_attacks(
-    page: Page, kappa: Numbers = (0, 10), images: First = 300, rounds: Count = 3, model: Name = "a"
+    page: Page,
+    kappa: Numbers = (0, 10),  # how far past the boundary C&W goes, in logits
+    images: First = 300,  # how many test images
+    rounds: Count = 3,  # of C&W's search for c
+    model: Name = "a",  # the network under attack
 ) -> None:
-    net, x, y = models.with_images(model, images, page.seed)
-    page.setup(f"{CAMERA}, smallest L2", "C&W bisects c in up to `rounds` runs; every image counts")
+    """Does the smallest perturbation that fools the model survive being photographed?
+
+    Algorithms: advlab/algorithms/deepfool.py and advlab/algorithms/carlini_wagner.py
+    """
+    page.setup(
+        threat=f"{CAMERA}, L2 as small as possible",
+        method=f"C&W bisects c for each image, in up to `rounds` runs of Adam; {ALL}",
+    )
+    net = models.load(model, page.seed, page.mnist)
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
+
+    # Neither attack knows of the camera. The clean images show how often it misleads by itself.
     found = {"clean": x, "deepfool": advlab.deepfool(net, x, y)}
-    found |= {f"cw kappa{k}": advlab.cw_l2(net, x, y, kappa=k, rounds=rounds) for k in kappa}
+    for depth in kappa:
+        found[f"cw, kappa {depth}"] = advlab.cw_l2(net, x, y, kappa=depth, rounds=rounds)
+
     table = under_the_camera(page, net, x, y, found)
+    explain_smallest_attacks(page, table, max(kappa))
 
-    _, barely, *_, deep = table.column("under the camera")
-    lesson = "A perturbation that only just crosses the boundary does not survive a photograph."
-    page.notice(
-        f"under the camera DeepFool keeps {barely:.2f}, and C&W with kappa {kappa[-1]} {deep:.2f}.",
-        lesson if deep > barely + 0.1 else "Try a kappa that is larger, but within reach.",
+
+def explain_smallest_attacks(page: Page, table: Table, kappa: float) -> None:
+    barely = table["deepfool", "under the camera"]
+    deep = table[f"cw, kappa {kappa}", "under the camera"]
+    page.notice(f"Under the camera DeepFool fools {barely:.2f} of the views,")
+    page.notice(f"and C&W with kappa {kappa} fools {deep:.2f}.")
+    if barely < table["deepfool", "digital"] - 0.3:
+        page.notice("A photograph often undoes a perturbation that only just crosses the boundary.")
+    if deep > barely + 0.1:
+        page.notice("One that goes deeper survives more often.")
+
+
+@script.demo("1b", "10.4", "Expectation over Transformation", takes_attacks=True)
+def expectation_over_transformation(
+    page: Page,
+    eps: Epsilons = (0.05, 0.08, 0.1),  # the budgets to try
+    views: Count = 8,  # how many photographs EOT averages over in each step
+    images: First = 300,  # how many test images
+    steps: Count = 20,  # of PGD and EOT
+    model: Name = "a",  # the network under attack
+) -> None:
+    """EOT is PGD on the mean loss over random photographs. What does knowing the camera gain?
+
+    Algorithms: advlab/algorithms/eot.py and advlab/algorithms/pgd.py
+    """
+    page.setup(
+        threat=f"{CAMERA}, Linf",
+        method=f"both climb the cross-entropy in steps of 2.5 eps/steps from a random start; {ALL}",
     )
+    net = models.load(model, page.seed, page.mnist)
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
 
+    camera = advlab.random_transform
+    attacks: dict[str, Callable[..., Tensor]] = {
+        "pgd": partial(advlab.pgd, steps=steps, seed=page.seed),
+        "eot": partial(advlab.eot_pgd, transform=camera, views=views, steps=steps, seed=page.seed),
+    }
+    attacks = page.with_own_attacks(attacks)  # yours, from --attack FILE.py:FUNCTION
 
-@script.demo("1b", "10.4", "Expectation over Transformation")
-def eot(
-    page: Page, eps: Epsilons = (0.05, 0.08, 0.1), views: Count = 8, images: First = 300,
-    steps: Count = 20, model: Name = "a",
-) -> None:  # fmt: skip
-    net, x, y = models.with_images(model, images, page.seed)
-    page.setup(f"{CAMERA}, Linf", f"{PGD}; EOT averages `views` views a step")
-    eot_pgd = partial(advlab.eot_pgd, transform=advlab.random_transform, views=views)
     found = {}
-    for e in eps:
-        found[f"pgd eps{e}"] = advlab.pgd(net, x, y, eps=e, steps=steps, seed=page.seed)
-        found[f"eot eps{e}"] = eot_pgd(net, x, y, eps=e, steps=steps, seed=page.seed)
-    table = under_the_camera(page, net, x, y, found)
+    for budget in eps:
+        for name, attack in attacks.items():
+            found[f"{name}, eps {budget}"] = attack(net, x, y, eps=budget)
 
-    kept = table.column("under the camera")
-    e, by_pgd, by_eot = max(zip(eps, kept[::2], kept[1::2], strict=True), key=lambda r: r[2] - r[1])
-    lesson = "Attacking the mean over views trades digital success for success in a photograph."
-    page.notice(
-        f"under the camera at eps {e}, PGD keeps {by_pgd:.2f} and EOT {by_eot:.2f}.",
-        lesson if by_eot > by_pgd + 0.03 else "With these settings EOT is not worth its cost.",
+    table = under_the_camera(page, net, x, y, found)
+    explain_eot(page, table, eps)
+
+
+def explain_eot(page: Page, table: Table, eps: tuple[float, ...]) -> None:
+    def gain(budget: float, column: str = "under the camera") -> float:
+        return table[f"eot, eps {budget}", column] - table[f"pgd, eps {budget}", column]
+
+    best = max(eps, key=gain)
+    by_pgd = table[f"pgd, eps {best}", "under the camera"]
+    by_eot = table[f"eot, eps {best}", "under the camera"]
+    page.notice(f"Under the camera at eps {best}, PGD fools {by_pgd:.2f} of the views")
+    page.notice(f"and EOT {by_eot:.2f}.")
+    if gain(best) > 0.03:
+        page.notice("Attacking the mean over views pays off in a photograph.")
+        if gain(best, "digital") < -0.03:
+            page.notice("The price is less success on the digital image.")
+
+
+def draw_typical_views(
+    page: Page, table: Table, found: dict[str, Tensor], answers: dict[str, Tensor], y: Tensor
+) -> None:
+    """Draw the image whose views are misread about as often as the table says, in every row."""
+    names = list(found)[-DRAWN_ATTACKS:]
+    fooled = {name: answers[name][:, :DRAWN_VIEWS] != y[:, None] for name in names}
+    distance = torch.zeros(len(y))
+    for name in names:
+        distance += (fooled[name].float().mean(dim=1) - table[name, "under the camera"]) ** 2
+    i = int(distance.argmin())
+
+    rows = []
+    for name in names:
+        row = [Panel(name, found[name][i])]
+        views = photograph(found[name], page.seed)
+        for k in range(DRAWN_VIEWS):
+            caption = f"reads {answers[name][i, k]}"
+            row.append(Panel(caption, views[k][i], marked=bool(fooled[name][i, k])))
+        rows.append(row)
+    caption = (
+        f"Each row is one attack on image #{i}, followed by the first {DRAWN_VIEWS} of its "
+        f"{VIEWS} views. A thick frame marks a view that fools the model. Of all images, this is "
+        "the one whose shares of marked views are closest to the table's rates under the camera."
     )
+    page.plot(Images(f"A typical image under the camera: the digit {y[i]}", rows, caption))
 
 
 @script.demo("2", "10.5", "Stickers")
 def stickers(
-    page: Page, side: Annotated[int, Between(1, adv_data.SIDE)] = 4, images: First = 200,
-    steps: Count = 40, model: Name = "a",
-) -> None:  # fmt: skip
-    net, x, y = models.with_images(model, images, page.seed)
+    page: Page,
+    side: Side = 4,  # of the square sticker, in pixels
+    images: First = 200,  # how many test images
+    steps: Count = 40,  # of the attack
+    model: Name = "a",  # the network under attack
+) -> None:
+    """A sticker may be as bright as it likes, but covers only a small square. What can it do?
+
+    Algorithm: advlab/algorithms/sticker.py
+    """
     page.setup(
-        f"{WHITE_BOX}; any values in one {side} x {side} square; "
-        "dodge (untargeted) or impersonate t = (y + 3) mod 10",
-        "a sticker for each image; steps of 0.1 on the CE loss, each through 1 camera view",
+        threat=f"{WHITE_BOX}; any values in one {side} x {side} square; "
+        "dodge (any wrong digit) or impersonate t = (y + 3) mod 10",
+        method="a sticker for each image; steps of 0.1 on the cross-entropy, each through one "
+        f"camera view; {ALL}",
     )
-    strokes = adv_data.glyphs(y, adv_data.test_style(page.seed)[:images]) > 0.25
-    table = page.table(
-        "Success (a random sticker counts any error)",
-        ["goal and place", "digital", "under the camera", "covers a stroke"],
-    )
+    net = models.load(model, page.seed, page.mnist)
+    x, y = adv_data.test_set(page.seed, page.mnist, first=images)
+    t = (y + 3) % 10
+
+    # Which pixels belong to the digit? Ours are noisy, so look at their strokes alone.
+    strokes = x if page.mnist else adv_data.test_strokes(page.seed)[:images]
+
+    table = page.table("Success (for a random sticker, any error counts)", "goal and place")
     found = {}
-    for place, first in {"corner": 0, "digit": (adv_data.SIDE - side) // 2}.items():
+    centre = (x.shape[-1] - side) // 2
+    for place, start in {"corner": 0, "centre": centre}.items():
         mask = torch.zeros_like(x[0], dtype=torch.bool)
-        mask[:, first : first + side, first : first + side] = True
-        touching = (strokes & mask).flatten(1).any(1)
-        for goal, t in {"random": None, "dodge": None, "impersonate": (y + 3) % 10}.items():
-            x_adv = advlab.patch_attack(
-                net, x, y, mask=mask, target=t, transform=advlab.random_transform,
-                steps=0 if goal == "random" else steps, seed=page.seed,
-            )  # fmt: skip
-            found[goal, place] = outcome = advlab.evaluate(net, x, y, x_adv, t)
-            seen = photographed(net, x_adv, y, page.seed, t)
-            table.add(f"{goal} {place}", outcome.success_rate, Rate.of(seen), Rate.of(touching))
-    dodged, forged = found["dodge", "corner"], found["impersonate", "digit"]
-    i = int((forged.success * (1 + (y == 1))).argmax())  # a success, and a 1 if possible
+        mask[:, start : start + side, start : start + side] = True
+        covers = ((strokes > 0.25) & mask).flatten(1).any(dim=1)
 
-    def caption(outcome: advlab.Outcome, j: int) -> str:
-        return f"{'' if outcome.success[j] else 'FAILED, '}{y[j]} read as"
+        # The attack starts from a random sticker, so with no steps it leaves just that.
+        camera = advlab.random_transform
+        sticker = partial(advlab.patch_attack, mask=mask, transform=camera, seed=page.seed)
+        found["random", place] = sticker(net, x, y, steps=0)
+        found["dodge", place] = sticker(net, x, y, steps=steps)
+        found["impersonate", place] = sticker(net, x, y, steps=steps, target=t)
 
-    panels = triptych(net, x[i], forged.x_adv[i], "sticker" if forged.success[i] else "FAILED")
-    page.art(f"Image #{i} with a sticker that aims at {(y[i] + 3) % 10}", *panels)
-    shown = range(min(6, images))
-    grid = [[answer(net, caption(o, j), o.x_adv[j]) for j in shown] for o in (dodged, forged)]
-    page.plot(Images("Stickers that dodge (top) and impersonate y + 3 (bottom)", grid))
+        for goal in ("random", "dodge", "impersonate"):
+            digital = predict(net, found[goal, place])
+            seen = read_photographs(net, found[goal, place], page.seed)
+            row = f"{goal}, {place}"
+            if goal == "impersonate":
+                table[row, "digital"] = Rate.of(digital == t)
+                table[row, "under the camera"] = Rate.of(seen == t[:, None])
+            else:
+                table[row, "digital"] = Rate.of(digital != y)
+                table[row, "under the camera"] = Rate.of(seen != y[:, None])
+            table[row, "stickers that cover a stroke"] = Rate.of(covers)
 
-    lesson = "The model also decides by pixels that lie off the digit."
-    if dodged.success_rate < 0.15:
-        lesson = "This sticker is too weak to do much."
-    elif dodged.success_rate <= table["dodge corner", "covers a stroke"]:
-        lesson = "Even in the corner, a sticker this large covers the digit's strokes."
-    page.notice(
-        f"a sticker in the corner fools {dodged.success_rate:.2f} of the images;",
-        f"one on the digit impersonates on {forged.success_rate:.2f}.",
-        lesson,
+    draw_stickers(page, net, x, y, found["dodge", "corner"], found["impersonate", "centre"])
+    explain_stickers(page, table, clean_error=Rate.of(predict(net, x) != y))
+
+
+def draw_stickers(
+    page: Page, net: nn.Module, x: Tensor, y: Tensor, dodging: Tensor, impersonating: Tensor
+) -> None:
+    t = (y + 3) % 10
+    dodged_as = predict(net, dodging)
+    taken_for = predict(net, impersonating)
+
+    # Draw a success. The lecture shows a 1, so prefer one of those.
+    i = int((2 * (taken_for == t) + (y == 1)).argmax())
+    facts = page.facts("One sticker in the centre")
+    facts["drawn image: true digit"] = y[i]
+    facts["drawn image: read as"] = taken_for[i]
+    facts["drawn image: pixels changed"] = (impersonating[i] != x[i]).sum()
+    name = "sticker" if taken_for[i] == t[i] else "failed sticker"
+    page.art(
+        f"Image #{i} with a sticker that aims at {t[i]}",
+        *triptych(net, x[i], impersonating[i], name),  # the image, the change and their sum
+        caption="Only the square in the centre changes. Judge by eye whether the sticker draws "
+        "strokes that a person would also read as the target.",
     )
 
+    top = []
+    bottom = []
+    for j in range(min(6, len(x))):
+        dodged = bool(dodged_as[j] != y[j])
+        reached = bool(taken_for[j] == t[j])
+        top.append(Panel(f"{y[j]} read as {dodged_as[j]}", dodging[j], marked=dodged))
+        bottom.append(Panel(f"{y[j]} read as {taken_for[j]}", impersonating[j], marked=reached))
+    caption = "These are the first test images. A thick frame marks a sticker that met its goal."
+    title = "Stickers that dodge (top) and impersonate y + 3 (bottom)"
+    page.plot(Images(title, [top, bottom], caption))
 
-def sentiment_task(
-    training: int, test: int, seed: int
-) -> tuple[text.BagOfWords, list[str], Tensor]:
-    """The bag-of-words model, with test reviews and their labels."""
-    model = text.BagOfWords.fit(*reviews.make_reviews(training, seed=derive(seed, "train")))
-    return model, *reviews.make_reviews(test, seed=derive(seed, "test"))
+
+def explain_stickers(page: Page, table: Table, clean_error: float) -> None:
+    dodged = table["dodge, corner", "digital"]
+    impersonated = table["impersonate, centre", "digital"]
+    covering = table["dodge, corner", "stickers that cover a stroke"]
+    page.notice(f"With a sticker in the corner the model errs on {dodged:.2f} of the images.")
+    page.notice(f"One in the centre impersonates on {impersonated:.2f}.")
+    if dodged > covering + clean_error + 0.05:  # so some must have won without touching the digit
+        page.notice("The model also decides by pixels that lie off the digit.")
+    elif covering > 0.5:
+        page.notice("Even in the corner, a sticker this large mostly covers the digit's strokes.")
+
+
+def review_task(training: int, test: int, seed: int) -> tuple[text.BagOfWords, list[str], Tensor]:
+    """A logistic regression with one weight for each word, and test reviews with their labels."""
+    train_texts, train_labels = reviews.make_reviews(training, seed=derive(seed, "train"))
+    test_texts, test_labels = reviews.make_reviews(test, seed=derive(seed, "test"))
+    return text.BagOfWords.fit(train_texts, train_labels), test_texts, test_labels
+
+
+def opinions(words: list[str]) -> list[str]:
+    """Every sentence such as "the plot was good" that can be made with these words."""
+    return [f"the {aspect} was {word}" for aspect in reviews.ASPECTS for word in words]
+
+
+def unseen_synonyms(words: list[str], model: text.BagOfWords) -> list[str]:
+    """The synonyms of these words that the model never met in training."""
+    synonyms = {synonym for word in words for synonym in reviews.SYNONYMS[word]}
+    return sorted(synonym for synonym in synonyms if synonym not in model.weights)
 
 
 @script.demo("3", "12.3", "CheckList: what a good accuracy hides")
-def behavioural_tests(page: Page, training: Reviews = 2000, test: Reviews = 1000) -> None:
-    model, texts, labels = sentiment_task(training, test, page.seed)
+def behavioural_tests(
+    page: Page,
+    training: Reviews = 2000,  # how many reviews the model learns from
+    test: Reviews = 1000,  # how many it is tested on
+) -> None:
+    """A classifier of film reviews is accurate. Does it understand negation, names or synonyms?
+
+    Algorithm: advlab/text/checklist.py
+    """
+    if page.mnist:
+        page.skip(NO_DIGITS)
+        return
     page.setup(
-        "no attacker: templates and harmless rewrites, judged by the model's outputs",
-        "bag-of-words logistic regression on generated reviews; INV and DIR use the test reviews",
+        threat="no attacker: templates and harmless rewrites, judged by the model's outputs",
+        method="bag-of-words logistic regression on generated reviews; MFT asks for the right "
+        "answer, INV for an unchanged one, and DIR for no move the wrong way",
     )
-    opinions = partial(checklist.template, "the {aspect} was {word}", aspect=reviews.ASPECTS)
-    new_praise = sorted({s for w in reviews.PRAISE for s in reviews.SYNONYMS[w]} - {*model.weights})
-    new_blame = sorted({s for w in reviews.BLAME for s in reviews.SYNONYMS[w]} - {*model.weights})
-    unseen = opinions(word=new_praise + new_blame)
-    praises = [int(sentence.split()[-1] in new_praise) for sentence in unseen]
-    negated = opinions(word=[f"not {word}" for word in reviews.PRAISE])
-    complaint = checklist.append("and the ending was awful")
-    tests = {
-        "plain praise": checklist.mft(model, opinions(word=reviews.PRAISE), POSITIVE),
-        "negated praise": checklist.mft(model, negated, NEGATIVE),
-        "unseen synonyms": checklist.mft(model, unseen, praises),
-        "another name": checklist.inv(model, texts, checklist.swap(reviews.NAMES)),
-        "film -> movie": checklist.inv(model, texts, checklist.replace("film", "movie")),
-        "a typo": checklist.inv(model, texts, checklist.add_typo),
-        "add a complaint": checklist.directional(
-            model, texts, complaint, toward=NEGATIVE, tolerance=0
-        ),
-    }
-    accuracy = Rate.of(text.predict(model, texts) == labels)
-    deleted = [sentence.rsplit(" ", 1)[0] for sentence in unseen]
-    page.facts("The model (a weight above 0 means positive)", {
-        "test accuracy": accuracy,
-        **{f"weight of {word}": model.weights.get(word, 0.0) for word in SHOWN_WORDS},
-        "most that an unseen word changes a logit": (model(unseen) - model(deleted)).abs().max(),
-    })  # fmt: skip
-    columns = ["capability", "type", "cases", "failure rate", "shortest failing text"]
-    table = page.table("Behavioural tests", columns)
+    model, texts, labels = review_task(training, test, page.seed)
+    tests = {}
+
+    # Minimum functionality (MFT): simple sentences whose label we know.
+    praise = opinions(reviews.PRAISE)
+    negated = opinions([f"not {word}" for word in reviews.PRAISE])
+    new_praise = opinions(unseen_synonyms(reviews.PRAISE, model))
+    new_blame = opinions(unseen_synonyms(reviews.BLAME, model))
+    unseen = new_praise + new_blame
+    unseen_labels = [POSITIVE] * len(new_praise) + [NEGATIVE] * len(new_blame)
+    tests["plain praise"] = checklist.mft(model, praise, POSITIVE)
+    tests["negated praise"] = checklist.mft(model, negated, NEGATIVE)
+    tests["unseen synonyms"] = checklist.mft(model, unseen, unseen_labels)
+
+    # Invariance (INV): a harmless change to a test review must not change the answer.
+    tests["another name"] = checklist.inv(model, texts, checklist.swap(reviews.NAMES))
+    tests["film -> movie"] = checklist.inv(model, texts, checklist.replace("film", "movie"))
+    tests["a typo"] = checklist.inv(model, texts, checklist.add_typo)
+
+    # Direction (DIR): a complaint must never make a review seem more positive.
+    complain = checklist.append("and the ending was awful")
+    tests["add a complaint"] = checklist.directional(
+        model, texts, complain, toward=NEGATIVE, tolerance=0
+    )
+
+    accuracy = Rate.of(model(texts).argmax(dim=1) == labels)
+    facts = page.facts("The model (a weight above 0 means positive)")
+    facts["test accuracy"] = accuracy
+    for word in ("good", "not", "chen", "film", "movie"):
+        facts[f"weight of {word}"] = model.weights.get(word, 0.0)
+
+    # A word without a weight counts as no word: deleting it from the end changes nothing.
+    without_it = [sentence.rsplit(" ", 1)[0] for sentence in unseen]
+    effect = model(unseen) - model(without_it)
+    facts["most that an unseen word changes a logit"] = effect.abs().max()
+
+    table = page.table("Behavioural tests", "capability")
     for name, result in tests.items():
-        shortest = min(result.failures, key=len, default="-")
-        table.add(name, result.kind, result.cases, result.rate, shortest)
+        table[name, "type"] = result.kind
+        table[name, "cases"] = result.cases
+        table[name, "failure rate"] = result.rate
+        table[name, "shortest failing text"] = min(result.failures, key=len, default="-")
 
     worst = max(tests, key=lambda name: tests[name].rate)
-    lesson = "A good overall accuracy can hide a whole kind of failure."
-    page.notice(
-        f"a model with accuracy {accuracy:.3f} fails {tests[worst].rate:.0%} of '{worst}'.",
-        lesson if accuracy > 0.8 else "This model is too poor for its accuracy to hide anything.",
-    )
+    page.notice(f"A model with an accuracy of {accuracy:.3f}")
+    page.notice(f"fails {tests[worst].rate:.0%} of the test '{worst}'.")
+    if accuracy > 0.8 and tests[worst].rate > 0.5:
+        page.notice("A good overall accuracy can hide a whole kind of failure.")
 
 
 @script.demo("4", "12.4", "Greedy synonym swaps")
-def synonym_swaps(page: Page, training: Reviews = 2000, test: Reviews = 1000) -> None:
-    model, texts, labels = sentiment_task(training, test, page.seed)
-    threat = "black box with scores; sentiment words may become synonyms from a fixed table"
-    page.setup(threat, "each step takes the swap that most lowers P(true label)")
+def synonym_swaps(
+    page: Page,
+    training: Reviews = 2000,  # how many reviews the model learns from
+    test: Reviews = 1000,  # how many are attacked
+) -> None:
+    """Text has no small steps. Can swapping a word for a synonym change the model's answer?
+
+    Algorithm: advlab/algorithms/synonyms.py
+    """
+    if page.mnist:
+        page.skip(NO_DIGITS)
+        return
+    page.setup(
+        threat="black box with scores; sentiment words may become synonyms from a fixed table",
+        method="each step takes the swap that most lowers P(true label)",
+    )
+    model, texts, labels = review_task(training, test, page.seed)
     results = text.synonym_attack(model, texts, labels, reviews.SYNONYMS)
-    replaceable = set(reviews.SYNONYMS)
-    attackable = [r for r in results if r.was_correct and replaceable & set(r.original.split())]
+
+    # A review only counts if the model had it right, and it holds a word that has a synonym.
+    attackable = []
+    for result in results:
+        has_synonym = any(word in reviews.SYNONYMS for word in result.original.split())
+        if result.was_correct and has_synonym:
+            attackable.append(result)
     flipped = [result for result in attackable if result.success]
     swaps = torch.tensor([len(result.edits) for result in flipped])
-    unseen = Rate.of(torch.tensor([e.new not in model.weights for r in flipped for e in r.edits]))
-    page.facts("Reviews that are classified correctly and hold a replaceable word", {
-        "reviews": len(attackable),
-        "flipped": Rate.of(torch.tensor([result.success for result in attackable])),
-        "median swaps of a flip": median(swaps),
-        "flips with one swap": Rate.of(swaps == 1),
-        "new words that never occur in training": unseen,
-    })  # fmt: skip
+    new_words = [edit.new for result in flipped for edit in result.edits]
+    unseen = Rate.of(torch.tensor([word not in model.weights for word in new_words]))
+
+    facts = page.facts("Reviews that are classified correctly and hold a replaceable word")
+    facts["reviews"] = len(attackable)
+    facts["flipped"] = Rate.of(torch.tensor([result.success for result in attackable]))
+    facts["median swaps of a flip"] = median(swaps)
+    facts["flips with one swap"] = Rate.of(swaps == 1)
+    facts["new words that never occur in training"] = unseen
+
     if not flipped:
-        return page.notice("no review flipped. A failed attack does not prove robustness (2.4).")
+        page.notice("No review flipped. A failed attack does not prove robustness (2.4).")
+        return
+
     example = max(flipped, key=lambda result: result.before[POSITIVE])
-    table = page.table("The most positive review that flipped", ["", "P(positive)", "review"])
-    table.add("before", example.before[POSITIVE], example.original)
-    table.add("after", example.after[POSITIVE], example.text)
-    return page.notice(
-        f"synonyms flip {len(flipped)} of {len(attackable)} reviews,",
-        f"and {unseen:.0%} of the new words are unseen.",
-        "An unseen word's evidence vanishes, so the words that happen to remain decide.",
-    )
+    table = page.table("The most positive review that flipped", "swaps")
+    table["before", "P(positive)"] = example.before[POSITIVE]
+    table["before", "review"] = example.original
+    table["after", "P(positive)"] = example.after[POSITIVE]
+    table["after", "review"] = example.text
+
+    page.notice(f"Synonyms flip {len(flipped)} of {len(attackable)} reviews,")
+    page.notice(f"and {unseen:.0%} of the new words never occur in training.")
+    if unseen > 0.5:
+        page.notice("Such a word has no weight, so the words that happen to remain decide.")
 
 
 if __name__ == "__main__":
-    command_line(script)
+    advlab.command_line(script)

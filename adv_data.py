@@ -6,22 +6,29 @@
     e   c
      ddd
 
-Edit any range below; models trained on the old digits are retrained.
+Edit any range below; models trained on the old digits are retrained. With --mnist FOLDER the
+scripts use MNIST's real digits instead, which have 28 x 28 pixels.
 """
 
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from advlab.core import checks
-from advlab.core.seeds import Random, derive
-from advlab.demos.settings import Between
+from advlab.course.idx import mnist_rows
+from advlab.demos import Between, Random, derive
 
 SIDE = 16
-TRAIN_SIZE, TEST_SIZE = 6000, 2000
-First = Annotated[int, Between(1, TEST_SIZE)]  # a demo's setting: it uses the first N test images
+TRAIN_SIZE = 6000
+TEST_SIZE = 2000
+
+# Types for the demos' settings, which tell --set what to accept.
+First = Annotated[int, Between(1, TEST_SIZE)]  # a demo uses the first N test images
+Index = Annotated[int, Between(0, TEST_SIZE - 1)]  # the number of one test image
+Block = Annotated[int, Between(0, SIDE)]  # the side of a square within an image
 
 # Each image draws its own style from these ranges; lengths are in pixels.
 HALF_WIDTH = (2.0, 3.0)
@@ -31,10 +38,6 @@ SLANT = (-0.25, 0.25)
 BRIGHTNESS = (0.62, 1.0)
 NOISE = 0.08
 BORDER = 0.5  # the digit lies anywhere that keeps its strokes' centres this far inside the frame
-
-# The textured world of script 05.
-HIDDEN_BLOCK = 6
-TEXTURE = 0.08
 
 GLYPHS = ["abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg"]
 
@@ -69,15 +72,26 @@ class Style:
 
 def random_style(n: int, seed: int) -> Style:
     random = Random(derive(seed, "style"))
-    ranges = HALF_WIDTH, HALF_HEIGHT, STROKE_RADIUS, SLANT, BRIGHTNESS, (-1, 1), (-1, 1)
-    half_width, half_height, stroke_radius, slant, brightness, across, down = (
-        random.uniform(n, 1, 1, 1, low=low, high=high) for low, high in ranges
-    )
+
+    def uniform(low: float, high: float) -> Tensor:
+        return random.uniform(n, 1, 1, 1, low=low, high=high)
+
+    half_width = uniform(*HALF_WIDTH)
+    half_height = uniform(*HALF_HEIGHT)
+    stroke_radius = uniform(*STROKE_RADIUS)
+    slant = uniform(*SLANT)
+    brightness = uniform(*BRIGHTNESS)
     reach = (SIDE - 1) / 2 - BORDER
-    shift_x = across * (reach - half_width - slant.abs() * half_height)
-    shift_y = down * (reach - half_height)
-    noise = NOISE * random.normal(n, 1, SIDE, SIDE)
-    return Style(half_width, half_height, stroke_radius, shift_x, shift_y, slant, brightness, noise)
+    return Style(
+        half_width=half_width,
+        half_height=half_height,
+        stroke_radius=stroke_radius,
+        shift_x=uniform(-1, 1) * (reach - half_width - slant.abs() * half_height),
+        shift_y=uniform(-1, 1) * (reach - half_height),
+        slant=slant,
+        brightness=brightness,
+        noise=NOISE * random.normal(n, 1, SIDE, SIDE),
+    )
 
 
 def draw(lit: Tensor, style: Style) -> Tensor:
@@ -123,8 +137,13 @@ def train_style(seed: int = 0, *, independent: bool = False) -> Style:
     return random_style(TRAIN_SIZE, derive(seed, "train", independent))
 
 
-def train_set(seed: int = 0, *, independent: bool = False) -> tuple[Tensor, Tensor]:
+def train_set(
+    seed: int = 0, mnist: Path | None = None, *, independent: bool = False
+) -> tuple[Tensor, Tensor]:
     """Model A's training set or, if `independent`, another one that an attacker might collect."""
+    if mnist:
+        start = TRAIN_SIZE if independent else 0
+        return mnist_rows(mnist, "train", start, start + TRAIN_SIZE)
     y = labels(TRAIN_SIZE)
     return render(y, train_style(seed, independent=independent)), y
 
@@ -133,41 +152,37 @@ def test_style(seed: int = 0) -> Style:
     return random_style(TEST_SIZE, derive(seed, "test"))
 
 
-def test_set(seed: int = 0, *, first: int = TEST_SIZE) -> tuple[Tensor, Tensor]:
+def test_set(
+    seed: int = 0, mnist: Path | None = None, *, first: int = TEST_SIZE
+) -> tuple[Tensor, Tensor]:
+    """The first test images and their labels."""
+    if mnist:
+        return mnist_rows(mnist, "test", 0, first)
     y = labels(TEST_SIZE)[:first]
     return render(y, test_style(seed)[:first]), y
 
 
-def textures(seed: int = 0, strength: float = TEXTURE) -> Tensor:
+def test_strokes(seed: int = 0) -> Tensor:
+    """The test images without their noise."""
+    return glyphs(labels(TEST_SIZE), test_style(seed))
+
+
+# The textured world of script 05 (lecture 11.3).
+
+
+def textures(seed: int = 0, strength: float = 0.08) -> Tensor:
     """One fixed speckle for each class, (10, 1, 16, 16): half of the pixels are brighter."""
     ranks = Random(derive(seed, "textures")).uniform(10, SIDE**2).argsort(1)
     return strength * (ranks < SIDE**2 // 2).view(10, 1, SIDE, SIDE)
 
 
-def occluded_world(
-    split: str, seed: int = 0, *, block: int = HIDDEN_BLOCK, texture: float = TEXTURE
-) -> "World":
-    """The "train" or "test" digits of lecture 11.3, each with a random square hidden."""
+def occluded_digits(split: str, block: int, seed: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """The shapes, noise and labels of "train" or "test" digits. A random square of each is black."""
     n = {"train": TRAIN_SIZE, "test": TEST_SIZE}[split]
+    y = labels(n)
     style = random_style(n, derive(seed, "occluded", split))
     top, left = Random(derive(seed, "blocks", split)).integers(SIDE - block + 1, 2, n, 1, 1, 1)
-    row, column = torch.arange(SIDE)[:, None] - top, torch.arange(SIDE) - left
+    row = torch.arange(SIDE)[:, None] - top
+    column = torch.arange(SIDE) - left
     hidden = (row >= 0) & (row < block) & (column >= 0) & (column < block)
-    return World(
-        labels(n), glyphs(labels(n), style) * ~hidden, style.noise, textures(seed, texture)
-    )
-
-
-@dataclass(frozen=True)
-class World:
-    """The layers of n images, to be combined with or without each cue."""
-
-    y: Tensor
-    shapes: Tensor
-    noise: Tensor
-    textures: Tensor
-
-    def images(self, *, texture: Tensor | None, shape: bool = True) -> Tensor:
-        """Show the digits if `shape`, and on each the texture of the class in `texture`."""
-        speckle = 0 if texture is None else self.textures[texture]
-        return (self.shapes * shape + speckle + self.noise).clamp(0, 1)
+    return glyphs(y, style) * ~hidden, style.noise, y

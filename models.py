@@ -4,10 +4,13 @@ Each model trains on first use and is then read from the cache. Change a network
 setting and it is trained again. To add a model of your own, add one line to MODELS, below.
 """
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -15,8 +18,8 @@ from torch import Tensor, nn
 
 import adv_data
 import advlab
-from advlab.core.seeds import derive
 from advlab.course.training import train_once
+from advlab.demos import NameOrFile, derive, own_model
 
 EPOCHS = 8  # passes over the training set
 BATCH = 64  # images in one step
@@ -161,17 +164,31 @@ MODELS = {
     "robust": Recipe("robust model", cnn, loss=robust_loss),
 }
 
-Name: Any = Literal[tuple(MODELS)]  # the type of a demo's `model` setting
+Name = Annotated[str, NameOrFile(MODELS)]  # the type of a demo's `model` setting
 FULL_NAMES = {name: recipe.title for name, recipe in MODELS.items()}
 
 
-def load(name: str, seed: int = 0) -> nn.Module:
-    """One of MODELS, trained."""
+def title(name: str) -> str:
+    """What tables call a model."""
+    return MODELS[name].title if name in MODELS else name
+
+
+def load(name: str, seed: int = 0, mnist: Path | None = None) -> nn.Module:
+    """One of MODELS, trained on our digits or on MNIST. Or your own, as FILE.py:FUNCTION."""
     if name not in MODELS:
-        raise ValueError(f"there is no model {name!r}; choose from {', '.join(MODELS)}")
+        if ".py" not in name.lower():
+            raise ValueError(f"there is no model {name!r}; choose from {', '.join(MODELS)}")
+        x, _ = adv_data.test_set(seed, mnist, first=8)
+        return own_model(name, x, seed)
+
     recipe = MODELS[name]
-    x, y = adv_data.train_set(seed, independent=recipe.independent)
-    return train(recipe.title, recipe.network, x, y, seed, loss=recipe.loss)
+    x, y = adv_data.train_set(seed, mnist, independent=recipe.independent)
+    network = recipe.network
+    if mnist:
+        if "side" not in inspect.signature(network).parameters:
+            raise ValueError(f"to train {name} on MNIST, give its network an argument `side`")
+        network = partial(network, side=x.shape[-1])
+    return train(recipe.title, network, x, y, seed, loss=recipe.loss)
 
 
 def load_model_a(seed: int = 0) -> nn.Module:

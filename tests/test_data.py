@@ -26,7 +26,7 @@ def test_a_glyph_is_the_union_of_its_segments():
 
 
 def test_each_texture_brightens_half_of_the_pixels():
-    assert (adv_data.textures() == adv_data.TEXTURE).sum((1, 2, 3)).tolist() == [128] * 10
+    assert (adv_data.textures(strength=0.5) == 0.5).sum((1, 2, 3)).tolist() == [128] * 10
 
 
 def test_idx_files_load_under_their_usual_names_and_damage_is_named(tmp_path):

@@ -3,13 +3,14 @@
 from advlab.core.adapter import Model
 from advlab.core.goal import flat_gradients_expected
 from advlab.core.judge import Rate, median
+from advlab.core.options import Between, Count, Scale
 from advlab.core.rows import size
 from advlab.core.seeds import Random, derive
 from advlab.demos.captions import PGD, WHITE_BOX, answer, extremes, ratio, triptych
 from advlab.demos.own_code import OwnAttack, own_model
 from advlab.demos.page import Curves, Heatmap, Images, Page, Panel, Table
 from advlab.demos.script import Script
-from advlab.demos.settings import Between, Count, Digit, Eps, Epsilons, NameOrFile, Numbers, Scale
+from advlab.demos.settings import Digit, Eps, Epsilons, NameOrFile, Numbers
 
 __all__ = [
     "PGD",

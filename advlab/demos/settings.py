@@ -6,15 +6,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from advlab.core.numbers import read_number
+from advlab.core.options import Between, Share
 from advlab.core.user_code import names_a_file
 
 MOST_VALUES = 50  # in one sweep
-
-
-@dataclass(frozen=True)
-class Between:
-    low: float = 0
-    high: float = 100_000
+LARGEST = 100_000  # of a number whose type sets no limit, so that a slip cannot start a week of work
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +20,8 @@ class NameOrFile:
     names: Collection[str]
 
 
-Count = Annotated[int, Between(1)]
 Digit = Annotated[int, Between(0, 9)]
-Eps = Annotated[float, Between(0, 1)]  # under Linf, where 1 is the whole range of a pixel
-Scale = Annotated[float, Between(1e-6)]
+Eps = Share  # a budget under Linf, where 1 is the whole range of a pixel
 Epsilons = tuple[Eps, ...]
 Numbers = tuple[float, ...]
 
@@ -66,7 +60,7 @@ class Setting:
         else:
             number, limits = self._type_and_rule
             noun = "a whole number" if number is int else "a number"
-            text = f"{noun} from {limits.low} to {limits.high}"
+            text = f"{noun} from {limits.low:g} to {min(limits.high, LARGEST):g}"
         if self._takes_files:
             text += ", or FILE.py:FUNCTION"
         if self.sweep:
@@ -84,7 +78,7 @@ class Setting:
             return text.lower()
         number, limits = self._type_and_rule
         value = float(f"{read_number(text):.6g}")  # headings show it, so 8/255 is kept short
-        if not limits.low <= value <= limits.high or (number is int and value % 1):
+        if not limits.low <= value <= min(limits.high, LARGEST) or (number is int and value % 1):
             raise ValueError(text)
         return int(value) if value % 1 == 0 else value
 

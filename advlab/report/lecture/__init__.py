@@ -1,6 +1,5 @@
 """The lecture's own figures and conclusions, for comparison only: no demo reads them."""
 
-import csv
 import fnmatch
 import math
 import re
@@ -11,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from advlab.core.judge import Rate
-from advlab.course import sources
 from advlab.report.lecture.inequalities import HOLDS
 
 Figures = Mapping[str, float]
@@ -66,7 +64,8 @@ class Conclusion:
 
     def _ids(self, pattern: str, figures: Figures) -> list[str]:
         full = pattern if pattern[0].isdigit() else f"{demo_of(self.id)}.{pattern}"
-        if not (ids := fnmatch.filter(figures, full)):
+        ids = fnmatch.filter(figures, full)
+        if not ids:
             raise KeyError(full)
         return ids
 
@@ -79,7 +78,9 @@ def in_prose(value: float) -> str:
         return f"{value:.3f}"
     if value % 1 == 0:
         return f"{value:.0f}"
-    return format(value, ".2g" if abs(value) < 0.01 else ".3f" if abs(value) < 10 else ".1f")
+    if abs(value) < 0.01:
+        return f"{value:.2g}"
+    return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
 
 
 def demo_of(identifier: str) -> str:
@@ -101,21 +102,33 @@ def conclusions() -> list[Conclusion]:
     ]
 
 
-def documented(heading: str) -> list[list[str]]:
-    """The table under a heading of docs/results.md, where causes and errata are kept."""
-    text = (sources.HOME / "docs" / "results.md").read_text(encoding="utf-8").replace("`", "")
-    section = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return [row.split(" | ") for row in re.findall(r"^\| (.*) \|$", section, re.MULTILINE)[1:]]
+def page_of(identifier: str) -> str:
+    """The demo that shows a figure or conclusion. Two groups of ids have no demo of their name."""
+    demo = demo_of(identifier)
+    if demo == "04.1":
+        return "04.1b" if re.search("eot|pgd|straight", identifier) else "04.1a"
+    return "01.1" if demo == "00.0" else demo
+
+
+def causes() -> list[list[str]]:
+    """Each known cause of a difference: where it shows, the ids that it explains, and the cause."""
+    return _rows("causes.tsv")
 
 
 def cause_of(identifier: str) -> str:
     """Why we differ from the lecture in this figure or conclusion, or "" if nobody foresaw it."""
-    for _, ids, cause in documented("Causes of differences"):
+    for _, ids, cause in causes():
         if any(fnmatch.fnmatch(identifier, pattern) for pattern in ids.split(", ")):
             return cause
     return ""
 
 
+def errata() -> list[list[str]]:
+    """Where the lecture is wrong or silent: its section, what it says, and what holds."""
+    return _rows("errata.tsv")
+
+
 def _rows(name: str) -> list[list[str]]:
-    with Path(__file__).with_name(name).open(encoding="utf-8", newline="") as file:
-        return list(csv.reader(file, delimiter="\t"))[1:]
+    text = Path(__file__).with_name(name).read_text(encoding="utf-8")
+    _headings, *lines = text.splitlines()
+    return [line.split("\t") for line in lines]
