@@ -309,7 +309,9 @@ def confidence(
     explain_confidence(page, table, kappa, same_model=victim == model)
 
 
-def explain_confidence(page: Page, table: Table, kappa: tuple[float, ...], same_model: bool) -> None:
+def explain_confidence(
+    page: Page, table: Table, kappa: tuple[float, ...], same_model: bool
+) -> None:
     caption = "How often the victim misreads examples that were made for the other model."
     page.plot(table.curves("transfer rate", "error of the victim", caption=caption))
     caption = "The price of going deeper: the typical size of a perturbation that succeeds."

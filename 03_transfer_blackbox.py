@@ -20,6 +20,7 @@ import models
 from adv_data import First
 from advlab.demos import (
     Count,
+    Counts,
     Eps,
     Epsilons,
     Heatmap,
@@ -132,7 +133,9 @@ def explain_one_surrogate(page: Page, table: Table, noise: Table, eps: float, mo
     column = f"pgd {eps}"
     transfer = {name: table[name, column] for name in table.labels if name != "victim (white box)"}
     white_box = table["victim (white box)", column]
-    page.notice(f"At eps {eps}, PGD on the victim itself fools it on {white_box:.2f} of the images.")
+    page.notice(
+        f"At eps {eps}, PGD on the victim itself fools it on {white_box:.2f} of the images."
+    )
     if not transfer:
         return
     best = max(transfer, key=lambda name: transfer[name])
@@ -239,7 +242,7 @@ def by_margin(
 def from_queries(
     page: Page,
     eps: Eps = 0.1,  # the most that a pixel may change
-    queries: tuple[Count, ...] = (100, 250, 500, 1000, 2000, 5000),  # the limits for one image
+    queries: Counts = (100, 250, 500, 1000, 2000, 5000),  # the limits for one image
     pairs: Count = 25,  # of probes x + sigma * u and x - sigma * u, for one gradient
     sigma: Scale = 0.01,  # how far a probe lies from the image
     images: First = 200,  # how many test images

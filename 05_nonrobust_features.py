@@ -40,7 +40,7 @@ def accuracy(net: nn.Module, x: Tensor, y: Tensor) -> Rate:
 
 
 def robust_accuracy(net: nn.Module, x: Tensor, y: Tensor, eps: float, seed: int) -> Rate:
-    """The accuracy under PGD. To save time it takes 500 images, and leaves each once it is misread."""
+    """The accuracy under PGD. To save time: on 500 images, each only until it is misread."""
     x = x[:500]
     y = y[:500]
     x_adv = advlab.pgd(net, x, y, eps=eps, early_stop=True, seed=seed)
@@ -110,7 +110,9 @@ def planted_texture(
         "probe": picture(textures[y], noise),  # no digit at all
     }
 
-    title = "Accuracy (a conflict has shape y and texture y + 1; a probe has a texture and no digit)"
+    title = (
+        "Accuracy (a conflict has shape y and texture y + 1; a probe has a texture and no digit)"
+    )
     table = page.table(title, "network, trained on")
     for kind, network in NETWORKS.items():
         for world in ("plain", "texture"):
@@ -199,9 +201,8 @@ def relabelled_data(
     cnn = partial(models.cnn, side=x.shape[-1])  # Model A's network, for images of this size
     table = page.table("What a new CNN learns (chance is 0.1)", "training set")
     for name, (images, labels) in training_sets.items():
-        if name == "true labels":
-            net = model_a  # which was trained in just this way
-        else:
+        net = model_a  # which is what training on the true labels gives
+        if name != "true labels":
             net = models.train(name, cnn, images, labels, seed)
         table[name, "Model A agrees with the labels"] = accuracy(model_a, images, labels)
         table[name, "test accuracy"] = accuracy(net, x_test, y_test)
@@ -260,7 +261,9 @@ def explain_relabelled_data(page: Page, table: Table, eps: float) -> None:
     page.notice(f"On ordinary images, a new CNN reaches an accuracy of {from_rand:.2f} from D_rand")
     page.notice(f"and of {from_det:.2f} from D_det.")
     if eps > 0.3:
-        page.notice("This eps can redraw a stroke, so check with --plot that the labels look wrong.")
+        page.notice(
+            "This eps can redraw a stroke, so check with --plot that the labels look wrong."
+        )
     elif from_rand > control + 0.1:
         page.notice("So the perturbations carry features that really predict the class.")
 
@@ -333,7 +336,9 @@ def explain_textured_relabelling(page: Page, table: Table, panels: list[Panel]) 
     page.notice(f"The attack on the MLP has a cosine of {alike:.2f} with the texture swap.")
     page.notice(f"The CNN that learns from it reads {on_probes:.2f} of the probes correctly.")
     if alike > 0.2 and on_probes > 0.2:
-        page.notice("A perturbation shows the features of its source, and can teach them to others.")
+        page.notice(
+            "A perturbation shows the features of its source, and can teach them to others."
+        )
 
 
 if __name__ == "__main__":

@@ -177,7 +177,7 @@ def textures(seed: int = 0, strength: float = 0.08) -> Tensor:
 
 
 def occluded_digits(split: str, block: int, seed: int = 0) -> tuple[Tensor, Tensor, Tensor]:
-    """The shapes, noise and labels of "train" or "test" digits. A random square of each is black."""
+    """The shapes, noise and labels of "train" or "test" digits, with a random square hidden."""
     n = {"train": TRAIN_SIZE, "test": TEST_SIZE}[split]
     y = labels(n)
     style = random_style(n, derive(seed, "occluded", split))

@@ -192,7 +192,7 @@ def test_more_seeds_are_counted_and_an_unforeseen_difference_is_explained(two_se
 
 def test_every_documented_cause_names_real_ids():
     ids = [entry.id for entry in [*lecture.quoted_figures(), *lecture.conclusions()]]
-    for _, patterns, cause in lecture.documented("Causes of differences"):
+    for _, patterns, cause in lecture.causes():
         assert cause in map(lecture.cause_of, ids)
         for pattern in patterns.split(", "):
             assert any(re.fullmatch(pattern.replace("*", ".*"), name) for name in ids), pattern

@@ -9,6 +9,7 @@ from advlab.core.console import arguments, progress, require, run_and_exit
 from advlab.course import sources
 
 if TYPE_CHECKING:  # `advlab run --help` does not wait for torch
+    from advlab.demos.page import Page
     from advlab.demos.script import Demo, Script
 
 
@@ -29,7 +30,6 @@ def command_line(script: "Script") -> None:
 def run_script(script: "Script", argv: list[str], prog: str | None = None) -> None:
     from advlab.demos import results
     from advlab.demos.terminal import format_page
-    from advlab.report.figures import add_figures
 
     args = _parser(script, prog).parse_args(argv)
     demos = script.select(args.demo)
@@ -52,13 +52,38 @@ def run_script(script: "Script", argv: list[str], prog: str | None = None) -> No
     paths = {name: getattr(args, name) for name in script.paths}
     for page in script.pages(args.seed, args.demo, changes, attacks=args.attack, **paths):
         print(format_page(page), flush=True)
+        demo = script.demos[page.number]
+        defaults = {name: setting.default for name, setting in demo.settings.items()}
+        as_in_notes = page.settings == defaults and page.seed == 0 and not page.mnist
+        _read_figures(page, compare=as_in_notes, for_file=bool(args.json))
         pages.append(page)
 
     if args.json:
-        summary = results.summarise(add_figures(pages))
+        summary = results.summarise(pages)
         files.write({args.json: results.as_text(summary)}, results.RESULT_FILE)
     if args.plot:
         progress(f"[{len(plots.save_pictures(pages, args.plot))} pictures in {args.plot}]")
+
+
+def _read_figures(page: "Page", compare: bool, for_file: bool) -> None:
+    """Fill the page's figures, and say how they compare. An edited demo never stops the run."""
+    from advlab.demos.terminal import wrap
+    from advlab.report.comparison import compared_with_notes
+    from advlab.report.figures import Unreadable, add_figures
+
+    if not compare and not for_file:
+        return
+    try:
+        add_figures(page)
+    except Unreadable as error:
+        if compare:
+            print(wrap(f"Not compared with the notes, since after an edit {error}.") + "\n")
+        if for_file:
+            progress(f"[the JSON file gets this demo's tables but no figures, since {error}]")
+        return
+    comparison = compared_with_notes(page) if compare else ""
+    if comparison:
+        print(comparison + "\n", flush=True)
 
 
 def _list(values: "dict[Demo, dict[str, Any]]", with_choices: bool) -> None:

@@ -10,13 +10,14 @@ from advlab.demos.captions import PGD, WHITE_BOX, answer, extremes, ratio, tript
 from advlab.demos.own_code import OwnAttack, own_model
 from advlab.demos.page import Curves, Heatmap, Images, Page, Panel, Table
 from advlab.demos.script import Script
-from advlab.demos.settings import Digit, Eps, Epsilons, NameOrFile, Numbers
+from advlab.demos.settings import Counts, Digit, Eps, Epsilons, NameOrFile, Numbers
 
 __all__ = [
     "PGD",
     "WHITE_BOX",
     "Between",
     "Count",
+    "Counts",
     "Curves",
     "Digit",
     "Eps",

@@ -1,7 +1,7 @@
 """Small pieces that many demos show."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -31,6 +31,6 @@ def ratio(a: float, b: float) -> float:
     return a / b if b else math.nan
 
 
-def extremes(name: str, values: Sequence[float]) -> Mapping[str, float]:
+def extremes(name: str, values: Sequence[float]) -> dict[str, float]:
     """The two figures for a range that the lecture quotes."""
     return {f"{name}.lo": min(values), f"{name}.hi": max(values)}

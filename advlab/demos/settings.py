@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from advlab.core.numbers import read_number
-from advlab.core.options import Between, Share
+from advlab.core.options import Between, Count, Share
 from advlab.core.user_code import names_a_file
 
 MOST_VALUES = 50  # in one sweep
-LARGEST = 100_000  # of a number whose type sets no limit, so that a slip cannot start a week of work
+LARGEST = 100_000  # of a number whose type sets no limit, against a slip of the finger
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class NameOrFile:
 
 Digit = Annotated[int, Between(0, 9)]
 Eps = Share  # a budget under Linf, where 1 is the whole range of a pixel
+Counts = tuple[Count, ...]
 Epsilons = tuple[Eps, ...]
 Numbers = tuple[float, ...]
 

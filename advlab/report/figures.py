@@ -164,8 +164,9 @@ def _targeted(sheet: Sheet) -> Figures:
     for eps in sheet.sweep("eps"):
         figures[f"success.untargeted.eps{eps}"] = sheet[eps, "untargeted"]
         figures[f"success.targeted.eps{eps}"] = sheet[eps, "targeted, mean over the 9 targets"]
-    figures |= _error_counts(sheet)
-    if not sheet.page.mnist:
+    counts = _error_counts(sheet)
+    figures |= counts
+    if any(counts.values()) and not sheet.page.mnist:
         segments = sheet.column("segments that differ").values()
         figures["one_segment.top8"] = sum(len(str(differ)) == 1 for differ in segments)
         figures["one_segment.share"] = sheet["share that is one segment from the truth"]

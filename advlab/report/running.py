@@ -9,7 +9,7 @@ from advlab.demos.script import Script
 from advlab.demos.terminal import format_page
 from advlab.demos.threads import side_by_side
 from advlab.report import lecture
-from advlab.report.figures import add_figures
+from advlab.report.figures import Unreadable, add_figures
 from advlab.report.notes import Notes, fillings
 
 # A full second run would double the report's time, so it repeats one quick demo of each script.
@@ -25,8 +25,19 @@ def demos() -> dict[str, Script]:
 
 def run_demos(ids: Iterable[str], seed: int) -> Sequence[Page]:
     scripts = demos()
-    pages = side_by_side(lambda demo: scripts[demo].run(demo.split(".")[1], seed), list(ids))
-    return add_figures(list(pages))
+
+    def run(demo: str) -> Page:
+        page = scripts[demo].run(demo.split(".")[1], seed)
+        try:
+            add_figures(page)
+        except Unreadable as error:
+            raise ValueError(
+                f"{error}, and the report reads one of the lecture's figures there; undo that "
+                "edit, or keep it in a copy of the demo with a new number"
+            ) from None
+        return page
+
+    return list(side_by_side(run, list(ids)))
 
 
 def vet(notes: Notes, seed: int) -> Sequence[Page]:
@@ -45,7 +56,8 @@ def run_lecture(seed: int, done: Sequence[Page] = ()) -> tuple[list[Page], dict[
     rest = [demo for demo in demos() if all(page.id != demo for page in done)]
     new = run_demos([*rest, *RERUN], seed)
     first = {page.id: page for page in [*done, *new[: len(rest)]]}
-    different = sum(format_page(page) != format_page(first[page.id]) for page in new[len(rest) :])
+    repeated = new[len(rest) :]
+    different = sum(format_page(page) != format_page(first[page.id]) for page in repeated)
     pages = [first[demo] for demo in demos()]
     figures = {name: value for page in pages for name, value in page.figures.items()}
     return pages, figures | {"00.0.reruns.different": different}

@@ -43,8 +43,8 @@ def report_files(
         frames=slider.frames(verdicts.seeds[0]),
         cause_of=lecture.cause_of,
         in_prose=lecture.in_prose,
-        page_of=_page_of,
-        errata=Table(ERRATA, ["§", "The lecture", "What holds"], lecture.documented("Errata")),
+        page_of=lecture.page_of,
+        errata=Table(ERRATA, ["§", "The lecture", "What holds"], lecture.errata()),
         **results.environment(),
     ).encode()
     summary = results.summarise(pages) | {
@@ -78,14 +78,6 @@ def _exports(page: Page) -> dict[str, bytes]:
     return files
 
 
-def _page_of(identifier: str) -> str:
-    """The demo that shows a figure or conclusion. Two groups of ids have no demo of their name."""
-    demo = lecture.demo_of(identifier)
-    if demo == "04.1":
-        return "04.1b" if re.search("eot|pgd|straight", identifier) else "04.1a"
-    return "01.1" if demo == "00.0" else demo
-
-
 def _texts(page: Page) -> dict[str, list[str]]:
     """The report leads with a demo's Notice, and gives its set-up last."""
     texts = [block for block in page.blocks if isinstance(block, str)]
@@ -105,6 +97,8 @@ def _section(page: Page, verdicts: Verdicts) -> dict[str, Any]:
         "page": page,
         "stem": _stem(page),
         **_texts(page),
-        "figures": [f for f in verdicts.figures if _page_of(f.subject.id) == page.id],
-        "conclusions": [c for c in verdicts.conclusions if _page_of(c.subject.id) == page.id],
+        "figures": [f for f in verdicts.figures if lecture.page_of(f.subject.id) == page.id],
+        "conclusions": [
+            c for c in verdicts.conclusions if lecture.page_of(c.subject.id) == page.id
+        ],
     }
