@@ -127,7 +127,7 @@ def explain_smallest_attacks(page: Page, table: Table, kappa: float) -> None:
     page.notice(f"and C&W with kappa {kappa} fools {deep:.2f}.")
     if barely < table["deepfool", "digital"] - 0.3:
         page.notice("A photograph often undoes a perturbation that only just crosses the boundary.")
-    if deep > barely + 0.1:
+    if deep > barely + 0.1 and kappa > 0:
         page.notice("One that goes deeper survives more often.")
 
 
