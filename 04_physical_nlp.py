@@ -195,7 +195,7 @@ def draw_typical_views(
 
     rows = []
     for name in names:
-        row = [Panel(name, found[name][i])]
+        row = [Panel(f"{name}: fools {fooled[name][i].sum()}", found[name][i])]
         views = photograph(found[name], page.seed)
         for k in range(DRAWN_VIEWS):
             caption = f"reads {answers[name][i, k]}"

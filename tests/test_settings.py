@@ -18,7 +18,7 @@ SCRIPTS = {n: sources.load(module).script for n, module in sources.lecture_scrip
 EXERCISES = (ROOT / "docs" / "exercises.md").read_text(encoding="utf-8")
 # With these no attack can succeed. Script 05 would train new models, so it has its own test.
 HOPELESS = {
-    "images": 1, "eps": 0, "steps": 1, "rounds": 1, "restarts": 1, "c": 0, "kappa": 1000,
+    "images": 1, "eps": 0, "steps": 1, "rounds": 1, "restarts": 2, "c": 0, "kappa": 1000,
     "queries": 1, "side": 1, "max_pixels": 1, "views": 1, "training": 2, "test": 2, "step": 0,
 }  # fmt: skip
 
@@ -34,14 +34,17 @@ def text_of(number, *arguments, capsys):
 def test_every_demo_survives_one_image_and_a_failing_attack(script, demo):
     names = SCRIPTS[script].demos[demo].settings
     page = SCRIPTS[script].run(demo, **{k: v for k, v in HOPELESS.items() if k in names})
-    text = format_page(add_figures([page])[0])
-    assert text.count("Notice:") == 1 and not re.search(r"\b(nan|inf)\b", text.split("Notice:")[1])
+    add_figures(page)
+    assert page.figures
+    text = format_page(page)
+    assert text.count("Notice:") == 1
+    assert not re.search(r"\b(nan|inf)\b", text.split("Notice:")[1])
 
 
 @pytest.mark.parametrize(
     ("script", "demo", "settings", "lesson"),
     [
-        ("01", "4b", {"restarts": 1}, "To compare starts"),
+        ("01", "4b", {"restarts": 1}, "takes at least two"),
         ("02", "5", {"victim": "a", "kappa": 0, "rounds": 1}, "no transfer"),
         ("03", "2", {"members": "mlp"}, "take several members"),
         ("04", "2", {"side": 16, "steps": 2}, "covers the digit's strokes"),
@@ -55,7 +58,7 @@ def test_the_text_follows_the_settings_and_the_result(capsys):
     settings = "eps=0.001", "image=7", "steps=5", "model=MLP", "target=3"
     text = text_of("01", "--demo", 1, "--set", *settings, capsys=capsys)
     assert "Settings: eps=0.001 image=7 steps=5 model=mlp target=3" in text
-    assert "image #7, the digit 8" in text and "The attack failed" in text and ", targeted" in text
+    assert "the 8 is read as 8" in text and "PGD failed" in text and ", targeted" in text
     assert "direction of a perturbation" in text_of("01", "--demo", 1, capsys=capsys)
 
 
@@ -115,7 +118,7 @@ def test_a_students_own_demo_needs_no_annotations():
 def test_a_sweep_may_be_a_linspace_or_a_fraction_and_is_printed_short():
     for eps in torch.linspace(0.01, 0.03, 3), np.linspace(0.01, 0.03, 3):
         assert SCRIPTS["01"].run(2, eps=eps, images=2).settings["eps"] == (0.01, 0.02, 0.03)
-    assert "at eps 0.0313725," in SCRIPTS["01"].run(2, eps="8/255", images=2).blocks[-1]
+    assert "At eps 0.0313725," in SCRIPTS["01"].run(2, eps="8/255", images=2).blocks[-1]
 
 
 def test_exercise_5_works_once_it_is_filled_in():
