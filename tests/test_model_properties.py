@@ -381,3 +381,10 @@ def test_a_thread_that_ends_first_leaves_the_model_in_eval_mode_for_the_other():
         first_is_out.set()
         assert second.result() == expected
     assert observed(model) == observed(build(Normalising))
+
+
+def test_a_frozen_layer_stays_frozen_if_it_is_met_before_its_parent():
+    model = build(Merging)
+    frozen = model.net[1].eval()
+    CALLS[1](lambda x, first=frozen, second=model: second(x))
+    assert model.training and model.sign == -1 and not frozen.training

@@ -231,5 +231,8 @@ class Rounding:
 def spread_of(logits: Tensor) -> float:
     """The widest gap between two logits of a row, leaving out classes that are ruled out."""
     gaps = (logits.amax(1, keepdim=True) - logits).nan_to_num(0, 0, 0)
+    widest = float(gaps.max())
+    if widest <= RULED_OUT:
+        return widest
     moves = (gaps.amax(0) - gaps.amin(0)).max()
     return float(gaps[gaps <= RULED_OUT * (1 + moves)].max())

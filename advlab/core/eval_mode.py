@@ -168,9 +168,12 @@ class EvalMode:
         """Every step may be repeated, so a second call finishes an interrupted one."""
         with _LOCK:
             self.stop_watching()
-            for module, loan in list(self._loans.items()):  # parents come before their children
+            loans = list(self._loans.items())
+            for module, loan in loans:
                 loan.borrowers.discard(self)
-                _set_mode(module, loan.training and not loan.borrowers, loan.follows_eval)
+                _set_mode(module, loan)
+            for module, loan in loans:
+                _set_mode(module, loan)  # a parent's own `train` may have changed it since
                 if not loan.borrowers:
                     loan.buffers.give_back()
                     _LOANS.pop(module, None)
@@ -210,11 +213,13 @@ def switch_to_eval(module: nn.Module) -> bool:
     return followed
 
 
-def _set_mode(module: nn.Module, training: bool, follows_eval: bool) -> None:
+def _set_mode(module: nn.Module, loan: _Loan) -> None:
+    training = loan.training and not loan.borrowers
     if _is_training(module) == training:
         return
-    # torch's own `train` would only set the flags, and those of the children too.
-    if follows_eval and type(module).train is not nn.Module.train:
+    # torch's `train` would only set the flag, and those of children that are still in use too.
+    has_its_own = getattr(module.train, "__func__", None) is not nn.Module.train
+    if has_its_own and loan.follows_eval:
         with contextlib.suppress(NotImplementedError, TypeError):
             module.train(training)
     module.training = training

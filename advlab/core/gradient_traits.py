@@ -3,6 +3,7 @@
 A sound model costs one pass forward and one back.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -65,9 +66,9 @@ def _examine_gradient(model: Model, traits: Traits, x: Tensor, probe_logits: Ten
         dtypes = traits.dtypes | casts
         traits = replace(traits, dtypes=dtypes, precision=precision, rounding=rounding)
 
-    if not g.isfinite().all():
+    if not math.isfinite(g.sum()):
         traits = replace(traits, edges="infinite")
-    elif g.count_nonzero() <= (1 - CLIPPED) * g.numel():
+    elif int(g.count_nonzero()) <= (1 - CLIPPED) * g.numel():
         inside = moved_inside(points.detach(), traits.form.dtype).requires_grad_()
         g_inside = _gradient(traits.logits(model, inside), weights, inside)
         lost = (g == 0) & (g_inside != 0)
@@ -100,7 +101,7 @@ def _centred(change: Tensor) -> Tensor:
 
 
 def _gradient(logits: Tensor, weights: Tensor, x: Tensor) -> Tensor:
-    (g,) = torch.autograd.grad((logits * weights).sum(), x, materialize_grads=True)
+    (g,) = torch.autograd.grad(logits, x, weights.expand_as(logits), materialize_grads=True)
     return g
 
 
