@@ -388,3 +388,11 @@ def test_a_frozen_layer_stays_frozen_if_it_is_met_before_its_parent():
     frozen = model.net[1].eval()
     CALLS[1](lambda x, first=frozen, second=model: second(x))
     assert model.training and model.sign == -1 and not frozen.training
+
+
+def test_an_oracle_notices_a_change_between_two_queries():
+    model = build(SoftmaxByConfig)
+    oracle = advlab.Oracle(model)
+    for _ in range(3):
+        assert torch.allclose(oracle(X), NET(X).log_softmax(1), atol=1e-5)
+        model.change()

@@ -67,18 +67,19 @@ def undo_if_harmless(every: Iterable[Buffers], answers_as_before: Callable[[], b
     If the model gives the same answer with its old buffers, it gets them back in the end.
     """
     every = list(every)
-    changes = [(buffers, names) for buffers in every if (names := buffers.changed())]
+    changes = [(buffers, buffers.changed()) for buffers in every]
     harmless = False
     try:
         for buffers, names in changes:
             buffers.use_copies(names)
-        with suppress(Exception):  # with an empty table, the model may fail in any way
-            harmless = bool(changes) and answers_as_before()
+        if any(names for _, names in changes):
+            with suppress(Exception):  # with an empty table, the model may fail in any way
+                harmless = answers_as_before()
     finally:
         for buffers, names in changes:
             if harmless:
                 buffers.undo(names)
-            else:
+            elif names:
                 buffers.give_back()
     for buffers in every:
         buffers.forget()  # or another thread would repeat the trial under our feet

@@ -132,7 +132,11 @@ class EvalMode:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._give_back()
+        try:
+            self._give_back()
+        except BaseException:  # Ctrl-C came in the middle of it
+            self._give_back()
+            raise
 
     def _before_running(self, module: nn.Module, _inputs: object) -> None:
         if _is_compiling():  # torch.compile is tracing this very hook
@@ -187,7 +191,7 @@ class EvalMode:
 def safe_from_ctrl_c(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Close the `EvalMode` blocks that `function` leaves open.
 
-    `with` alone is not enough, since Ctrl-C can strike just before `__exit__`, or inside it.
+    `with` alone is not enough, since Ctrl-C can strike just before Python calls `__exit__`.
     """
 
     @functools.wraps(function)

@@ -96,9 +96,11 @@ class Oracle:
             yield
 
     def _in_eval_mode(self) -> EvalMode:
-        self._session.mode = EvalMode(self._model)
-        self._session.fresh = True
-        return self._session.mode
+        session = self._session
+        session.mode = EvalMode(self._model)
+        session.fresh = True  # the model may have changed since the last query
+        session.probabilities = True
+        return session.mode
 
     def __getitem__(self, rows: slice) -> "Oracle":
         """The oracle for a slice of the batch. It shares this one's counts."""
