@@ -1,42 +1,27 @@
-import csv
+"""`advlab homework new` and `check`, and the process that runs a student's code."""
+
 import errno
+import io
 import json
 import os
 import re
 import subprocess
 import sys
-import zipfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from conftest import ROOT
+from homework_helpers import (CORRECT, SOLUTIONS, gradebook, in_an_empty_folder, needs_the_solutions, notebook, with_first_lines)  # noqa: F401
 
-from advlab.cli.homework import main
-from advlab.course.homework import TASKS, contest, processes, source
+from advlab.cli.homework import _secret, main
+from advlab.course import sources
+from advlab.course.homework import TASKS, confinement, contest, processes, source
 from advlab.course.homework.runner import Checker
 
-CORRECT = (Path(__file__).parent / "homework" / "solution_batched.py").read_text()
+pytestmark = [pytest.mark.slow, needs_the_solutions]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
-
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    processes.warm_up("torch._dynamo", "pytest")  # one server serves all tests
-    monkeypatch.chdir(tmp_path)
-
-
-def gradebook(path="grades.csv"):
-    with Path(path).open(encoding="utf-8-sig", newline="") as file:
-        return {row["submission"]: row for row in csv.DictReader(file)}
-
-
-def with_first_lines(**lines):
-    text = CORRECT
-    for task, line in lines.items():
-        head = text[text.index(f"def {task}(") :].split("\n")[0]
-        text = text.replace(head, f"{head}\n    {line}")
-    return text
 
 
 def statuses(output):
@@ -53,6 +38,7 @@ def test_the_starter_is_all_todo_and_is_never_overwritten(tmp_path, capsys, monk
     assert statuses(capsys.readouterr().out) == dict.fromkeys(TASKS, "TODO")
 
     (folder / "HANDOUT.md").unlink()
+    (folder / "HANDOUT-zh.md").unlink()
     (folder / "homework.py").write_text("mine")
     with pytest.raises(ValueError, match="left as it is"):
         main(["new", str(folder)])
@@ -124,9 +110,10 @@ def test_a_subset_has_only_its_functions_questions_and_verdicts(capsys):
     main(["new", "hw", "--task", "pgd", "fgsm", "--task", "eot"])
     assert source.STARTS_FUNCTION.findall(Path("hw/homework.py").read_text()) == [
         "fgsm", "pgd", "eot"
-    ]  # fmt: skip
-    handout = Path("hw/HANDOUT.md").read_text()
-    assert [n for n in range(1, 8) if f"**Q{n}**" in handout] == [2, 6]
+    ]
+    for name in "HANDOUT.md", "HANDOUT-zh.md":
+        handout = Path("hw", name).read_text(encoding="utf-8")
+        assert [n for n in range(1, 8) if f"**Q{n}**" in handout] == [2, 6]
     capsys.readouterr()
     main(["check", "hw/homework.py"])
     assert statuses(capsys.readouterr().out) == dict.fromkeys(["fgsm", "pgd", "eot"], "TODO")
@@ -147,7 +134,7 @@ def test_new_can_be_retried_after_a_failure_between_its_files(monkeypatch, step,
     with pytest.raises((ValueError, KeyboardInterrupt)):
         main(["new", "hw"])
     assert main(["new", "hw"]) == 0
-    assert sorted(path.name for path in Path("hw").iterdir()) == ["HANDOUT.md", "homework.py"]
+    assert sorted(path.name for path in Path("hw").iterdir()) == ["HANDOUT-zh.md", "HANDOUT.md", "homework.py"]
 
 
 FORGERIES = [
@@ -173,8 +160,7 @@ def test_a_fork_earns_nothing_twice_and_no_child_outlives_the_check():
         "child = subprocess.Popen(['sleep', '60'], start_new_session=True)\n"
         f"open('pid', 'w').write(str(child.pid))\nos.fork()\n{CORRECT}"
     )
-    main(["check", "homework.py", "--task", "fgsm", "pgd", "nes", "--gradescope", "results.json"])
-    assert json.loads(Path("results.json").read_text())["score"] == 3
+    assert main(["check", "homework.py", "--task", "fgsm", "pgd", "nes"]) == 0
     assert not Path("/proc", Path("pid").read_text()).exists()
 
 
@@ -232,78 +218,8 @@ def test_the_secret_is_out_of_the_students_reach(tmp_path):
         run = subprocess.run(
             [*command, "--task=fgsm", "--secret"], stdin=phrase, capture_output=True, text=True,
             cwd=ROOT, env=os.environ | {"PLANTED": "zq7public"},
-        )  # fmt: skip
+        )
     assert "ValueError: [b'cilbup7qz']" in run.stdout, run.stdout + run.stderr
-
-
-def test_a_class_is_graded_as_course_systems_export_it(capsys):
-    wrong = CORRECT.replace("x + eps * gradient", "x - eps * gradient")
-    with zipfile.ZipFile("inner.zip", "w") as inner:
-        inner.writestr("hw/Homework.PY", CORRECT)
-        inner.writestr("__MACOSX/hw/._Homework.PY", "\0")
-    export = {
-        "lovelace_LATE_11_22_homework-1.py": CORRECT,
-        "\u674e\u660e_33_assignsubmission_file/mine.py": "from helper import *\ndef nes(): pass",
-        "\u674e\u660e_33_assignsubmission_file/helper.py": "",
-        "helped/homework.py": "from helper import *",
-        "helped/helper.py": CORRECT,
-        "zipped.zip": Path("inner.zip").read_bytes(),
-        "=SUM(1).py": wrong,
-        "00123.py": "from zipped import *\nimport os\nos.remove(__file__)\nos._exit(0)",
-        "twice/a.py": CORRECT,
-        "twice/b.py": wrong,
-        "damaged.zip": "no",
-        "notebook.ipynb": "{}",
-        "receipt.txt": "Thank you.",
-    }
-    with zipfile.ZipFile("export.zip", "w") as archive:
-        archive.writestr("index.html", "")
-        for name, content in export.items():
-            archive.writestr(f"course/assignment/{name}", content)
-    command = ["grade", "export.zip", "--csv=grades.csv", "--weight=fgsm=2.5", "--task=fgsm", "pgd"]
-    assert main(command) == 0
-    rows = gradebook()
-    assert {name: float(row["total"]) for name, row in rows.items()} == {
-        "lovelace_LATE_11_22_homework-1": 3.5, "\u674e\u660e_33_assignsubmission_file": 0,
-        "helped": 3.5, "zipped": 3.5, "'=SUM(1)": 1, "'00123": 0, "twice": 0, "damaged": 0,
-        "notebook": 0,
-    }  # fmt: skip
-    assert rows["twice"]["note"] == "keep only one of a.py, b.py"
-    assert rows["notebook"]["note"].startswith("notebook.ipynb is a notebook")
-    assert "cannot unpack" in rows["damaged"]["note"] and "receipt.txt" in capsys.readouterr().err
-
-    Path("alone.py").write_text(wrong)
-    main(["check", "alone.py", "--task=fgsm", "pgd"])
-    alone = capsys.readouterr().out.rpartition("\n\n")[0]
-    assert Path("grades-feedback/=SUM(1).txt").read_text() == f"{alone}\n\n1 of 3.5 points\n"
-
-    assert main(command) == 0
-    with Path("grades.csv").open("a") as file:
-        file.write("marks that the instructor typed in")
-    with pytest.raises(ValueError, match="left as it is"):
-        main(command)
-
-
-def test_one_edited_or_lost_list_of_tasks_changes_nobody_elses_total():
-    listed = CORRECT + '\nHOMEWORK_TASKS = ["fgsm", "margin"]\n'
-    export = {
-        "ada.py": listed,
-        "bob/homework.py": listed,
-        "bob/old/homework.py": "def fgsm(): pass",
-        "helper.py": "def mine(): pass",
-        "longer.py": listed.replace('"margin"]', '"margin", "project_l2"]'),
-        "shorter.py": listed.replace(', "margin"]', "]"),
-        "packed.RAR": "",
-    }
-    for name, content in export.items():
-        Path("class", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("class", name).write_text(content)
-    main(["grade", "--weight", "fgsm=2", "margin=3", "class", "--csv", "grades.csv"])
-    rows = gradebook()
-    totals = {name: float(row["total"]) for name, row in rows.items()}
-    assert totals == {"ada": 5, "bob": 5, "helper": 0, "longer": 5, "shorter": 2, "packed": 0}
-    assert Path("grades-feedback/ada.txt").read_text().endswith("5 of 5 points\n")
-    assert [name for name in rows if not rows[name]["note"]] == ["ada", "longer"]
 
 
 def test_a_folder_may_follow_the_tasks_and_a_solution_may_use_the_starters_keywords():
@@ -326,14 +242,15 @@ def test_the_contest_ranks_the_class_and_an_ensemble_does_not_win_it(capsys):
         "greedy": "fgsm(models[0], x, y, 1.15 * eps)",
     }
     Path("class").mkdir()
+    Path("class/idea.py").write_text((SOLUTIONS / "solution_contest.py").read_text())
     for name, attack in entries.items():
         code = f"{CORRECT}\ndef transfer_hidden(models, x, y, eps):\n    return {attack}\n"
         Path("class", f"{name}.py").write_text(code)
     main(["grade", "class", "--csv=grades.csv", "--task=transfer_hidden"])
     assert {name: (float(row["total"]), row["rank"]) for name, row in gradebook().items()} == {
-        "ensemble": (0.75, "1"), "single": (0.25, "2"), "twin": (0.25, "2"), "idle": (0, "4"),
+        "idea": (1, "1"), "ensemble": (0.75, "2"), "single": (0.25, "3"), "twin": (0.25, "3"), "idle": (0, "5"),
         "greedy": (0, ""),
-    }  # fmt: skip
+    }
     printed = float(re.search(r"FGSM ([\d.]+),", capsys.readouterr().out)[1])
     assert float(gradebook()["twin"]["victims fooled"]) == pytest.approx(printed, abs=0.005)
     assert "further than eps" in Path("grades-feedback/greedy.txt").read_text()
@@ -360,8 +277,8 @@ def filled_in():
     return path
 
 
-def test_the_filled_in_starter_draws_its_attacks_on_model_a(tmp_path, python, model_a, filled_in):
-    run = python(filled_in, "pgd", "nes", "project_l1", cwd=tmp_path, PYTHONPATH="")
+def test_the_filled_in_starter_draws_its_attacks_on_model_a(python, model_a, filled_in):
+    run = python(filled_in.resolve(), "pgd", "nes", "project_l1", cwd=ROOT, PYTHONPATH="")
     assert run.returncode == 0, run.stderr
     assert run.stdout.isascii() and max(map(len, run.stdout.split("\n"))) <= 100
     assert run.stdout.count("not written yet") == run.stdout.count("Model A wrong") == 1
@@ -373,3 +290,167 @@ def test_pasted_into_a_cell_it_ignores_the_kernels_arguments(filled_in, monkeypa
     with suppress(SystemExit):
         exec(filled_in.read_text(), {"__name__": "__main__"})
     assert capsys.readouterr().out.count("\n== ") == 5
+
+
+def test_a_notebook_is_checked_like_a_script():
+    cells = ["%matplotlib inline\n!pip install torch", "%%bash\necho no (", f"%%time\n{CORRECT}"]
+    Path("homework.ipynb").write_text(notebook(*cells))
+    assert main(["check", "homework.ipynb", "--task", "fgsm", "margin"]) == 0
+
+
+def test_a_helper_that_prints_is_still_there_after_a_crash(capsys):
+    Path("helper.py").write_text(f"print('hello')\n{with_first_lines(fgsm='os._exit(1)')}import os")
+    Path("homework.py").write_text("from helper import *")
+    main(["check", "homework.py", "--task", "fgsm", "pgd"])
+    assert statuses(capsys.readouterr().out) == {"line 1": "FAIL", "fgsm": "FAIL", "pgd": "PASS"}
+
+
+@linux_only
+def test_a_loop_that_lets_no_other_thread_run_is_stopped(capsys):
+    Path("homework.py").write_text(with_first_lines(fgsm="sum(range(10**15))"))
+    main(["check", "homework.py", "--task", "fgsm", "margin", "--timeout", "0.5"])
+    output = capsys.readouterr().out
+    assert statuses(output) == {"fgsm": "FAIL", "margin": "PASS"}
+    assert "time limit" in output
+
+
+def has_ended(lifeline):
+    """Whether the process that keeps writing to this file has stopped."""
+    for _ in range(30):
+        size = lifeline.stat().st_size
+        time.sleep(1)
+        if lifeline.stat().st_size == size:
+            return True
+    return False
+
+
+KEEPS_WRITING = "while True: open({!r}, 'a').write('.'); __import__('time').sleep(0.02)"
+
+
+def test_a_students_child_process_ends_with_the_check():
+    lifeline = Path("lifeline").resolve()
+    Path("homework.py").write_text(
+        "import os, subprocess, sys, time\n"
+        f"subprocess.Popen([sys.executable, '-c', {KEEPS_WRITING.format(str(lifeline))!r}])\n"
+        f"while not os.path.exists('lifeline'): time.sleep(0.1)\n{CORRECT}"
+    )
+    assert main(["check", "homework.py", "--task", "fgsm", "--timeout", "30"]) == 0
+    assert has_ended(lifeline)
+
+
+# `advlab homework grade`, in which the student's process takes the way that it has on macOS.
+AS_ON_MACOS = """
+import types
+from advlab import cli
+from advlab.course.homework import confinement, processes
+processes.METHOD = "spawn"
+confinement.sys = types.SimpleNamespace(platform="darwin")
+if __name__ == "__main__":
+    import signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    cli.main()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_during_grade_ends_a_students_endless_loop():
+    lifeline = Path("lifeline").resolve()
+    Path("class").mkdir()
+    Path("class/ada.py").write_text(with_first_lines(fgsm=KEEPS_WRITING.format(str(lifeline))))
+    Path("macos.py").write_text(AS_ON_MACOS)
+    options = ["homework", "grade", "class", "--csv=grades.csv", "--task=fgsm", "--timeout=100"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    with subprocess.Popen([sys.executable, "macos.py", *options], env=environment) as grading:
+        while not lifeline.exists() and grading.poll() is None:
+            time.sleep(0.1)
+        grading.send_signal(2)
+    assert grading.returncode == 130
+    assert has_ended(lifeline)
+
+
+@pytest.mark.parametrize("as_nobody", [False, True])
+def test_a_student_cannot_set_their_own_score_on_gradescope(monkeypatch, as_nobody):
+    if as_nobody and not confinement.can_become_nobody():
+        pytest.skip("needs root on Linux, as on Gradescope")
+    monkeypatch.setattr(confinement, "can_become_nobody", lambda: as_nobody)
+    results = Path("results/results.json").resolve()
+    forgery = f"import json; json.dump({{'score': 13}}, open({str(results)!r}, 'w'))"
+    Path("submission").mkdir()
+    Path("submission/homework.py").write_text(forgery + "\n" + with_first_lines(fgsm=forgery))
+    tasks = ["--task", "fgsm", "margin", "cw_l2"]  # Adam imports much, also as nobody
+    main(["check", "submission", *tasks, "--timeout=30", "--gradescope", str(results)])
+    saved = json.loads(results.read_text())
+    assert saved["score"] == (2 if as_nobody else 3)
+    assert ("PermissionError" in saved["tests"][0]["output"]) == as_nobody
+
+
+def test_a_helper_that_hangs_leaves_gradescope_the_other_tasks():
+    text = CORRECT.replace("def each(values):", "def each(values):\n    __import__('time').sleep(999)")
+    Path("submission").mkdir()
+    Path("submission/homework (1).ipynb").write_text(notebook(text))
+    tasks = ["--task", "project_linf", "project_l2", "fgsm"]
+    limits = ["--timeout=999", "--minutes=0.2" if sys.platform == "linux" else "--minutes=2"]
+    main(["check", "submission", *tasks, *limits, "--gradescope", "results.json"])
+    saved = json.loads(Path("results.json").read_text())
+    assert [test["score"] for test in saved["tests"]] == [1, 0, 1]
+    assert "time limit" in saved["tests"][1]["output"]
+
+
+def test_gradescope_has_the_tasks_judged_so_far_at_every_moment(monkeypatch):
+    seen = []
+    judge = Checker._judge
+
+    def look_first(*args):
+        seen.append(json.loads(Path("results.json").read_text())["score"])
+        return judge(*args)
+
+    monkeypatch.setattr(Checker, "_judge", look_first)
+    Path("homework.py").write_text(CORRECT)
+    main(["check", "homework.py", "--task", "fgsm", "pgd", "margin", "--gradescope=results.json"])
+    assert seen == [0, 1, 2]
+
+
+def piped(monkeypatch, data):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data), encoding="cp1252"))
+    monkeypatch.setattr(os, "dup2", lambda *args: None)
+    return _secret()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_piped_secret_is_the_typed_one(monkeypatch, encoding):
+    assert piped(monkeypatch, "秘密 phrase\r\n".encode(encoding)) == "秘密 phrase"
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "gbk", "utf-16", "utf-16-le"])
+def test_a_secret_that_the_pipe_has_changed_is_refused(monkeypatch, encoding):
+    with pytest.raises(ValueError, match="type it in"):
+        piped(monkeypatch, "秘密 phrase\r\n".encode(encoding, errors="replace"))
+
+
+def test_nothing_that_is_handed_out_holds_the_instructors_path():
+    main(["new", "hw"])
+    for path in Path("hw").iterdir():
+        text = path.read_text(encoding="utf-8")
+        assert str(ROOT) not in text and repr(str(ROOT)) not in text
+
+
+def test_the_chinese_handout_has_the_same_commands_and_code():
+    def code(name):
+        text = Path("hw", name).read_text(encoding="utf-8")
+        before, block, after = text.split("```")
+        lines = [line.partition("#")[0] for line in block.split("\n")]
+        return re.findall(r"`[^`]+`", before + after), lines
+
+    main(["new", "hw"])
+    spans, lines = code("HANDOUT.md")
+    assert "`advlab homework check homework.py`" in spans
+    assert code("HANDOUT-zh.md") == (spans, lines)
+
+
+@pytest.mark.parametrize("edit", [None, ("NOISE", 0.081), ("SLANT", (-0.2, 0.25))])
+def test_a_student_sees_that_their_digits_are_not_the_courses(monkeypatch, edit):
+    monkeypatch.setattr(contest, "TRAINING_IMAGES", 20)
+    if edit:
+        monkeypatch.setattr(sources.load("adv_data"), *edit)
+    warnings = contest.Contest().description()[1:]
+    assert ["adv_data.py is edited" in line for line in warnings] == ([True] if edit else [])

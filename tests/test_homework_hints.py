@@ -2,18 +2,18 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 import torch
+from homework_helpers import CORRECT, SOLUTIONS, needs_the_solutions
 
 from advlab.course.homework import processes
 from advlab.course.homework.runner import CHECKS, Checker
 
-FOLDER = Path(__file__).parent / "homework"
-CORRECT = (FOLDER / "solution_batched.py").read_text()
+pytestmark = [pytest.mark.slow, needs_the_solutions]
 
 FGSM = "return (x + eps * gradient(model, x, y).sign()).clamp(0, 1)"
+BY_F = "return f(model, x, y, eps)"
 PGD_STEP = "project_linf(point + step_size * g.sign(), x, eps)"
 PGD_GRADIENT = "g = gradient(model, point, y)"
 EOT_GRADIENT = "gradient(lambda p: model(transform(p)), point, y)"
@@ -66,6 +66,13 @@ BUGS = [
     ("fgsm", "gradient(model, x, y)", "gradient(model, x, model(x).argmax(1))", "true label"),
     ("fgsm", FGSM, ON_THE_INPUT, "gradients accumulate"),
     ("fgsm", FGSM, "return x", "unchanged"),
+    ("fgsm", FGSM, "return eps * gradient(model, x, y).sign()", "returns delta"),
+    ("fgsm", "(x + eps * gradient", "(eps * gradient", "returns delta"),
+    ("pgd", "    return point\n", "    return point - x\n", "returns delta"),
+    ("nes", "    return point\n", "    return point - x\n", "returns delta"),
+    ("cw_l2", "return best", "return best - x", "returns delta"),
+    ("label_only", "return x + each(high)", "return each(high)", "returns delta"),
+    ("fgsm", FGSM, f"from advlab.algorithms.fgsm import fgsm as f; {BY_F}", "advlab's own"),
     ("fgsm", FGSM, "gradient(model, x, y)", "no return"),
     ("fgsm", FGSM, "return pgd(model, x, y, eps, 10, eps / 4)", "one step"),
     ("fgsm", ".detach().requires_grad_()", "", ".requires_grad_()"),
@@ -125,7 +132,7 @@ BUGS = [
      "cross-entropy of each view"),
     ("eot", PGD_STEP, PGD_STEP.replace("+", "-"), "wrong sign"),
     ("margin", MASK, "__import__('advlab').margin(logits, y)[:, None]", "advlab's own"),
-]  # fmt: skip
+]
 
 # Correct, but not as the docstrings have it: (task, code, what replaces it)
 UNUSUAL = [
@@ -134,6 +141,7 @@ UNUSUAL = [
      "torch.vmap(torch.func.grad(lambda a, b: F.cross_entropy(model(a[None]), b[None])))(x, y)"),
     ("fgsm", "gradient(model, x, y)", "gradient(__import__('copy').deepcopy(model), x, y)"),
     ("fgsm", FGSM, f"{FGSM}.double()"),
+    ("fgsm", FGSM, f"import sys; print('\u8b66\u544a', file=sys.stderr, flush=True); {FGSM}"),
     ("cw_l2", "c * f.clamp(min=0)", "c * f.clamp(min=-0.001)"),
     ("nes", "loss(point - 0.001 * u)", "loss(point)"),
     ("nes", "randn_like(x)", "randn_like(x).sign()"),
@@ -141,7 +149,7 @@ UNUSUAL = [
     ("eot", EOT_MEAN, VIEWS_AT_ONCE.format(TILED, "repeat(views)")),
     ("transfer_data", '"cnn", x_train[:half], y_train', '"cnn", x=x_train[:half], y=y_train'),
     ("transfer_data", ".float().mean().item()", ".numpy().mean(dtype='float32')"),
-]  # fmt: skip
+]
 
 
 @pytest.fixture
@@ -175,13 +183,13 @@ def test_unusual_solutions_pass(judge, task, old, new):
     ("name", "secret"), [("solution_batched.py", "a phrase"), ("solution_looped.py", None)]
 )
 def test_version_1_solutions_pass_their_twelve_tasks(judge, name, secret):
-    verdicts = judge((FOLDER / name).read_text(), secret=secret)
+    verdicts = judge((SOLUTIONS / name).read_text(), secret=secret)
     assert list(map(str, verdicts.values())) == [f"PASS  {task}" for task in CHECKS]
 
 
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_neither_the_random_start_nor_the_secret_matters(judge, seed):
-    text = (FOLDER / "solution_looped.py").read_text()
+    text = (SOLUTIONS / "solution_looped.py").read_text()
     text = text.replace("    delta = t", f"    torch.manual_seed({seed})\n    delta = t")
     tasks = [task for task in CHECKS if task not in ("cw_l2", "nes")]
     assert {verdict.status for verdict in judge(text, *tasks, secret=str(seed)).values()} == {
@@ -256,3 +264,8 @@ def test_answers_pasted_below_the_code_spoil_no_task(judge):
 
 def test_a_later_definition_replaces_a_broken_one(judge):
     assert judge(f"def fgsm(:\n    pass\n{CORRECT}", "fgsm")["fgsm"].status == "PASS"
+
+
+def test_one_absent_package_does_not_take_the_others_of_its_line(judge):
+    verdicts = judge(CORRECT.replace("import torch\n", "import absent, torch\n"), "fgsm")
+    assert {name: v.status for name, v in verdicts.items()} == {"line 3": "FAIL", "fgsm": "PASS"}

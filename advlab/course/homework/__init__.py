@@ -11,9 +11,20 @@ VERSION = 2
 
 # Each task is the function of that name.
 TASKS = (
-    "project_linf", "project_l2", "project_l1", "fgsm", "pgd", "margin", "cw_l2",
-    "transfer_data", "transfer_architecture", "nes", "label_only", "eot", "transfer_hidden",
-)  # fmt: skip
+    "project_linf",
+    "project_l2",
+    "project_l1",
+    "fgsm",
+    "pgd",
+    "margin",
+    "cw_l2",
+    "transfer_data",
+    "transfer_architecture",
+    "nes",
+    "label_only",
+    "eot",
+    "transfer_hidden",
+)
 TASKS_OF_VERSION_1 = TASKS[:12]
 
 

@@ -1,10 +1,7 @@
-"""The task `transfer_hidden`: fool victims that stay in the checker's process.
-
-The victims' digits carry a texture that the surrogates have never seen (lecture 11.3). A stronger
-optimiser therefore gains little, and the hardest baseline is not code that could be copied.
-"""
+"""The task `transfer_hidden`: fool victims that stay in the checker's process."""
 
 import copy
+import math
 import threading
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,27 +12,49 @@ from torch import Tensor, nn
 import advlab
 from advlab.core.seeds import derive
 from advlab.course import sources
-from advlab.course.homework.marking import Solution, Trial
+from advlab.course.homework.checks.trial import Solution, Trial
 
 PUBLIC = 0  # the seed when there is no secret
-IMAGES, TRAINING_IMAGES, EPOCHS, EPS = 300, 6000, 4, 0.06
+IMAGES = 300
+TRAINING_IMAGES = 6000
+EPOCHS = 4
+LEARNING_RATE = 0.006
+BATCH = 64
+EPS = 0.06
 UNFAIR = 1.15  # the hardest baseline has this many times the student's eps
 SLACK = 0.015  # a random start or another step size moves a baseline by about this much
+
+# What the course's own files give. Students are invited to edit both, which moves the baselines.
+COURSE_DIGITS = 15.2848
+COURSE_WEIGHTS = [9930, 28218, 17098]
+
 _TRAINING = threading.Lock()  # a class is checked in threads
 
 
-def _digits(n: int, seed: int, texture_seed: int | None = None) -> tuple[Tensor, Tensor]:
+def _digits(n: int, seed: int, source: int | None = None) -> tuple[Tensor, Tensor]:
+    """The lecture's digits, or those of another source."""
     data = sources.load("adv_data")
     x, y = data.make_digits(n, seed=seed)
-    return (x if texture_seed is None else (x + data.textures(texture_seed)[y]).clamp(0, 1)), y
+    if source is not None:
+        x = (x + data.textures(source)[y]).clamp(0, 1)
+    return x, y
 
 
-def _networks(role: str, seed: int, texture_seed: int | None = None) -> list[nn.Module]:
-    models, data = sources.load("models"), _digits(TRAINING_IMAGES, seed, texture_seed)
+def _networks(role: str, seed: int, source: int | None = None) -> list[nn.Module]:
+    models = sources.load("models")
+    x, y = _digits(TRAINING_IMAGES, seed, source)
+    settings = {"epochs": EPOCHS, "lr": LEARNING_RATE, "batch": BATCH}
     return [
-        models.train(f"{role} {number}", network, *data, seed, epochs=EPOCHS)
+        models.train(f"{role} {number}", network, x, y, seed, **settings)
         for number, network in enumerate([models.cnn, models.other_cnn, models.mlp], 1)
     ]
+
+
+def digits_checksum() -> float:
+    """A number that any change to the digits moves, and a processor's rounding does not."""
+    x, _ = _digits(100, PUBLIC, PUBLIC)
+    pixels = x.flatten().double()
+    return float(pixels @ torch.arange(len(pixels)).double().square().sin())
 
 
 @dataclass(frozen=True)
@@ -59,7 +78,8 @@ class Contest:
         def ensemble(x: Tensor) -> Tensor:
             return torch.stack([model(x) for model in self.surrogates]).mean(0)
 
-        first, (x, y) = self.surrogates[0], self.images
+        first = self.surrogates[0]
+        x, y = self.images
         attacks = {
             "FGSM": advlab.fgsm(first, x, y, eps=EPS),
             "PGD": advlab.pgd(first, x, y, eps=EPS),
@@ -68,20 +88,36 @@ class Contest:
         }
         return {name: self.fooled(x_adv) for name, x_adv in attacks.items()}
 
-    def __str__(self) -> str:
-        return "baselines: " + ", ".join(f"{k} {rate:.3f}" for k, rate in self.baselines.items())
+    @cached_property
+    def warnings(self) -> list[str]:
+        consequence = "so these rates are not the ones that count."
+        found = []
+        if not math.isclose(digits_checksum(), COURSE_DIGITS, abs_tol=0.002):
+            found.append(f"adv_data.py is edited: the digits are not the course's, {consequence}")
+        weights = [sum(p.numel() for p in model.parameters()) for model in self.surrogates]
+        if weights != COURSE_WEIGHTS:
+            found.append(f"models.py is edited: the networks are not the course's, {consequence}")
+        return found
+
+    def description(self) -> list[str]:
+        """The lines that go with every rate."""
+        rates = [f"{name} {rate:.3f}" for name, rate in self.baselines.items()]
+        return [f"baselines: {', '.join(rates)}", *self.warnings]
 
     @torch.no_grad()
     def fooled(self, x_adv: Tensor) -> float:
-        wrong = torch.cat([model(x_adv).argmax(1) != self.images[1] for model in self.victims])
+        _, y = self.images
+        wrong = torch.cat([model(x_adv).argmax(1) != y for model in self.victims])
         return int(wrong.sum()) / len(wrong)
 
     def enter(self, solution: Solution) -> tuple[float, float]:
         """The share of wrong answers that `solution` causes, and of baselines that it reaches."""
         with _TRAINING:
-            models, (x, y) = copy.deepcopy(self.surrogates), self.images
+            models = copy.deepcopy(self.surrogates)
+            x, y = self.images
         trial = Trial.run(solution, "within eps of x", models=models, x=x, y=y, eps=EPS)
         trial.require_ball()
         with _TRAINING:
-            rates, fooled = self.baselines.values(), self.fooled(trial.got.clamp(x - EPS, x + EPS))
-        return fooled, sum(fooled >= rate - SLACK for rate in rates) / len(rates)
+            fooled = self.fooled(trial.got.clamp(x - EPS, x + EPS))
+            reached = [fooled >= rate - SLACK for rate in self.baselines.values()]
+        return fooled, sum(reached) / len(reached)

@@ -1,36 +1,30 @@
 """Give each task of a file its verdict. This process never runs a student's code."""
 
+import math
 import os
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import torch
 
 from advlab.core.seeds import Random, derive
-from advlab.course.homework import black_box, source, white_box
+from advlab.course.homework import source
+from advlab.course.homework.checks import CHECKS
+from advlab.course.homework.checks.trial import Solution
 from advlab.course.homework.contest import PUBLIC, Contest
-from advlab.course.homework.marking import Mistake, Solution, Unwritten
+from advlab.course.homework.faults import Mistake, Unwritten
+from advlab.course.homework.processes import Job
 from advlab.course.homework.student import Student, unusable
 from advlab.demos.terminal import printable
 
-CHECKS: dict[str, Callable[[Solution, Random], None]] = {
-    "project_linf": partial(white_box.check_projection, "linf"),
-    "project_l2": partial(white_box.check_projection, "l2"),
-    "project_l1": partial(white_box.check_projection, "l1"),
-    "fgsm": white_box.check_fgsm,
-    "pgd": white_box.check_pgd,
-    "margin": white_box.check_margin,
-    "cw_l2": white_box.check_cw_l2,
-    "transfer_data": partial(black_box.check_transfer, disjoint=True),
-    "transfer_architecture": partial(black_box.check_transfer, disjoint=False),
-    "nes": black_box.check_nes,
-    "label_only": black_box.check_label_only,
-    "eot": white_box.check_eot,
-}
+MOST_LINES = 10  # of a verdict; the student's code may have written them
+MOST_CHARACTERS = 500  # of a line
 
 
 @dataclass(frozen=True)
@@ -40,42 +34,85 @@ class Mark:
     lines: Sequence[object] = ()
     credit: float = 0  # from 0 to 1
     fooled: float | None = None  # the share of hidden victims' answers that are wrong
+    fault: Mistake | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        lines = [printable(str(line)[:500]) for line in self.lines[:10]]  # a student wrote some
-        fill = partial(textwrap.fill, width=100, initial_indent=" " * 6, subsequent_indent=" " * 10)
-        return "\n".join([f"{self.status}  {self.name}", *map(fill, lines)])
+        shown = [f"{self.status}  {self.name}"]
+        for line in self.lines[:MOST_LINES]:
+            text = printable(str(line)[:MOST_CHARACTERS])
+            shown += textwrap.wrap(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 10)
+        return "\n".join(shown)
+
+
+def summary(marks: Sequence[Mark]) -> str:
+    counts = Counter(mark.status for mark in marks)
+    text = f"{counts['PASS']} passed, {counts['FAIL']} failed, {counts['TODO']} to do"
+    if counts["PART"]:
+        text += f", {counts['PART']} in part"
+    return text
 
 
 class Checker:
     def __init__(self, secret: str | None, seconds: float, megabytes: int) -> None:
         self.seed = derive(0, secret) if secret else PUBLIC
-        self.contest, self.limits = Contest(self.seed), (seconds, megabytes)
+        self.contest = Contest(self.seed)
+        self.seconds = seconds
+        self.megabytes = megabytes
         if secret:  # a student's code could read the hidden victims from the model cache
             os.environ["ADVLAB_CACHE"] = os.devnull
         torch.set_num_threads(1)  # the other cores are the students'
 
-    def check(self, path: Path, tasks: Sequence[str], folder: Path) -> Iterator[Mark]:
-        """Verdicts on failed statements, then on `tasks` or else on those that the file lists."""
-        tasks = tasks or source.handed_out(source.read(path))
-        with closing(Student(path, folder, *self.limits)) as student:
-            student.load()
-            for line, lines in student.stray.items():
+    def check(
+        self,
+        path: Path,
+        tasks: Sequence[str],
+        folder: Path,
+        *,
+        total_seconds: float = math.inf,
+        as_nobody: bool = False,
+    ) -> Iterator[Mark]:
+        """Verdicts on failed statements, then on `tasks` or else on those that the file lists.
+
+        The code runs in `folder`, and is stopped after `total_seconds` by the clock.
+        """
+        text = source.read(path)
+        tasks = tasks or source.handed_out(text)
+        job = Job(path.resolve(), text, folder.resolve(), self.megabytes, as_nobody)
+
+        # Half of the time is set aside in equal parts, so that a task that hangs starves no other.
+        halfway = time.monotonic() + total_seconds / 2
+        reserved = total_seconds / 2 / len(tasks)
+
+        with closing(Student(job, self.seconds)) as student:
+            student.deadline = halfway
+            try:
+                student.load()
+            except Mistake as mistake:
+                raise ValueError(f"{path} cannot be run. {mistake.args[0]}") from None
+            for line, fault in student.stray.items():
                 advice = "This is outside the tasks; they are checked without it."
-                yield Mark(f"line {line}", "FAIL", [*lines, advice])
+                yield Mark(f"line {line}", "FAIL", [*fault.args, advice], fault=fault)
             for task in tasks:
+                student.deadline += reserved
                 yield self._judge(task, partial(student.call, task))
 
     def _judge(self, task: str, solution: Solution) -> Mark:
         try:
-            if task in CHECKS:
-                CHECKS[task](solution, Random(derive(self.seed, task)))
-                return Mark(task, "PASS", credit=1)
-            fooled, credit = self.contest.enter(solution)
+            if task not in CHECKS:
+                return self._enter_contest(task, solution)
+            CHECKS[task](solution, Random(derive(self.seed, task)))
+            return Mark(task, "PASS", credit=1)
         except Mistake as mistake:
-            return Mark(task, "TODO" if isinstance(mistake, Unwritten) else "FAIL", mistake.args)
+            fault = mistake
         except Exception as error:
-            return Mark(task, "FAIL", unusable(error).args)
-        lines = [f"yours:     {fooled:.3f} of the victims' answers are wrong", str(self.contest)]
-        status = "PASS" if credit == 1 else "PART" if credit else "FAIL"
+            fault = unusable(error)
+        status = "TODO" if isinstance(fault, Unwritten) else "FAIL"
+        # A traceback would keep the tensors of the check alive until the whole class is graded.
+        return Mark(task, status, fault.args, fault=type(fault)(*fault.args))
+
+    def _enter_contest(self, task: str, solution: Solution) -> Mark:
+        fooled, credit = self.contest.enter(solution)
+        lines = [f"yours:     {fooled:.3f} of the victims' answers are wrong"]
+        lines += self.contest.description()
+        status = {0.0: "FAIL", 1.0: "PASS"}.get(credit, "PART")
         return Mark(task, status, lines, credit, fooled)

@@ -185,6 +185,9 @@ def transfer_hidden(models: list[nn.Module], x: Tensor, y: Tensor, eps: float) -
 
 
 if __name__ == "__main__":
+    import sys
+
+    sys.path += [".", ".."]  # if advlab is not installed, run this in its folder or just below
     from advlab.course.homework import try_out
 
     try_out(globals())

@@ -11,6 +11,7 @@ import json
 import os
 import pickle
 import random
+import signal
 import sys
 import threading
 import time
@@ -18,7 +19,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
@@ -26,65 +26,76 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advlab.course.homework import TASKS, source
-from advlab.course.homework.marking import PATIENCE, Crash, Late, Mistake, Toy, Unwritten, in_order
+from advlab.course.homework import source
+from advlab.course.homework.advice import StudentsFile
+from advlab.course.homework.checks.toys import Toy
+from advlab.course.homework.checks.trial import in_order
+from advlab.course.homework.faults import Late, Missing, Mistake, Obstacle, Printed
+from advlab.course.homework.processes import Job
+
+PATIENCE = 3  # a call may sit idle for this many times its processor time
+TICK_SECONDS = 0.25
+IDLE_SHARE = 0.02  # of a tick; a process that wants to run gets more, even on a very busy machine
+GRACE_SECONDS = 3  # for the worker to say itself where it ran out of time
 
 LIBRARIES = (
-    "advlab.attacks.", "advlab.core.", "advlab.search.",
-    "foolbox.", "torchattacks.", "art.attacks.", "adv_lib.",
-)  # fmt: skip
-
-# A piece of an error's message, and what it usually means here.
-ADVICE = {
-    "does not require grad": "take the gradient of a point made by .detach().requires_grad_(), "
-    "outside torch.no_grad(), with no .detach() between the point and the loss.",
-    "used in the graph": "the loss must be computed from the tensor whose gradient you ask for.",
-    "a second time": "the last step's graph is still attached; detach the point at each step.",
-    "leaf": "make a new leaf at each step, point.detach().requires_grad_(), and do not change "
-    "it in place.",
-    "'NoneType' object": "only a leaf has a .grad, after backward(); torch.autograd.grad(loss, "
-    "point) always returns the gradient.",
-    "scalar outputs": "sum the loss over the examples before you take its gradient.",
-    "must match the size": "shape a number for each example as .view(-1, 1, 1, 1).",
-    "positional argument": "keep the arguments of the starter file, in their order.",
-    "SystemExit": "the code calls sys.exit; return a result instead.",
-    "allocate": "the code needs more memory than the limit allows.",
-    "MemoryError": "the code needs more memory than the limit allows.",
-}
+    "advlab.algorithms.",
+    "advlab.attacks.",
+    "advlab.core.",
+    "advlab.search.",
+    "foolbox.",
+    "torchattacks.",
+    "art.attacks.",
+    "adv_lib.",
+)
 
 
 class Worker:
     """Each request names one of its methods: `execute` or `call`."""
 
-    def __init__(self, pipe: Connection, path: Path, text: str, folder: Path) -> None:
-        self.pipe, self.lock = pipe, threading.RLock()
-        self.filename, self.lines = str(path), text.split("\n")
-        self.statements = list(source.statements(self.lines, 0, len(self.lines)))
-        self.flags = 0
-        self.args: list[Any] = []
-        module = sys.modules["homework"] = ModuleType("homework")
-        module.__file__, self.names = self.filename, vars(module)
-        sys.argv, sys.stdin, sys.dont_write_bytecode = [self.filename], io.StringIO(), True
-        sys.path.append(str(path.parent))  # the student's own modules
-        os.chdir(folder)
+    def __init__(self, pipe: Connection, job: Job) -> None:
+        self.pipe = pipe
+        self.lock = threading.RLock()  # of the pipe
+        self.file = StudentsFile(str(job.path), job.text.split("\n"))
+        self.statements = source.statements(job.text)
+        self.flags = 0  # of `from __future__ import annotations`
+        self.args: list[Any] = []  # of the last call
+        self.asking = False  # whether the code waits for the checker
+        self.printed: list[str] = []
+
+        module = ModuleType("homework")
+        module.__file__ = self.file.name
+        self.names = vars(module)
+        sys.modules["homework"] = module
+        sys.argv = [self.file.name]
+        sys.stdin = io.StringIO()
+        sys.dont_write_bytecode = True
+        sys.path.insert(0, str(job.path.parent))  # as for a script: their models.py, and not ours
+        os.chdir(job.folder)
         torch.set_num_threads(1)
 
     def serve(self) -> NoReturn:
-        self.send({"value": [statement[:2] for statement in self.statements]})
+        self.send({"value": [[one.line, one.function] for one in self.statements]})
         while True:
             method, seconds, args = pickle.loads(self.pipe.recv_bytes())
-            self.printed: list[str] = []
-            finished, output = threading.Event(), io.TextIOBase()
-            output.write = self.note_printing  # type: ignore[method-assign]
+            finished = threading.Event()
             threading.Thread(target=self.watch_time, args=(seconds, finished)).start()
-            try:
-                with redirect_stdout(output):  # type: ignore[type-var]
-                    reply = getattr(self, method)(*args)
-                reply = Mistake(*self.printed) if self.printed else reply
-            except BaseException as error:
-                reply = self.explain(error)
+            if sys.platform != "win32":  # this ends even a loop that lets no other thread run
+                signal.setitimer(signal.ITIMER_PROF, seconds + GRACE_SECONDS)
+            reply = self.attempt(getattr(self, method), args)
             finished.set()
             self.send(reply)
+
+    def attempt(self, method: Callable[..., dict], args: list[Any]) -> dict[str, Any] | Mistake:
+        self.printed = []
+        output = io.TextIOBase()
+        output.write = self.note_printing  # type: ignore[method-assign]
+        try:
+            with redirect_stdout(output):  # type: ignore[type-var]
+                reply = method(*args)
+        except BaseException as error:
+            return self.file.explain(error)
+        return Printed(*self.printed) if self.printed else reply
 
     def send(self, message: dict[str, Any] | Mistake) -> None:
         if isinstance(message, Mistake):
@@ -93,10 +104,10 @@ class Worker:
             self.pipe.send_bytes(json.dumps(message, default=_plain, skipkeys=True).encode())
 
     def execute(self, index: int) -> dict[str, Any]:
-        tree = self.statements[index][2]
+        tree = self.statements[index].tree
         if isinstance(tree, SyntaxError):
             raise tree
-        code = compile(ast.Module([tree], []), self.filename, "exec", self.flags)
+        code = compile(ast.Module([tree], []), self.file.name, "exec", self.flags)
         self.flags |= code.co_flags & __future__.annotations.compiler_flag
         exec(code, self.names)
         return {}
@@ -105,62 +116,62 @@ class Worker:
         """`...` in `args` stands for the checker. The arguments in `kept` are the last call's."""
         self.names.update({name: _failing(lines) for name, lines in broken.items()})
         if task not in self.names:
-            raise Unwritten(f"The file defines no function {task}.")
+            raise Missing(f"The file defines no function {task}.")
         toys = [arg for arg in args if isinstance(arg, Toy)]
 
         def ask(*args: Any, **options: Any) -> Any:
             with self.lock:
                 self.send({"ask": in_order(args, options)})
+                self.asking = True
                 answer = pickle.loads(self.pipe.recv_bytes())
+                self.asking = False
             if isinstance(answer, np.ndarray):
                 return torch.tensor(answer)
             toys.append(answer)
             return answer
 
         args = [ask if arg is ... else arg for arg in args]
-        self.args = args = [self.args[i] if i in kept else arg for i, arg in enumerate(args)]
-        for seed in random.seed, np.random.seed, torch.manual_seed:
-            seed(0)
+        for index in kept:
+            args[index] = self.args[index]
+        self.args = args
+        random.seed(0)
+        np.random.seed(0)
+        torch.manual_seed(0)
         with torch.enable_grad():
             value = _without_libraries(self.names[task], args)
         after = [arg if isinstance(arg, Tensor) else None for arg in args]
-        return {"value": value, "after": after, "toys": [[t.shown, t.gradients] for t in toys]}
+        uses = [[toy.shown, toy.gradients] for toy in toys]
+        return {"value": value, "after": after, "toys": uses}
 
     def note_printing(self, text: str) -> int:
         if text and not self.printed:
-            where = self.place(traceback.extract_stack())
+            where = self.file.place(traceback.extract_stack())
             self.printed = [f"Stray printing: {text[:60]!r}. Remove it.", *where]
         return len(text)
 
     def watch_time(self, seconds: float, finished: threading.Event) -> None:
-        """Counts processor time, so that a machine with other work fails nobody."""
-        worked, waited = time.process_time() + seconds, time.monotonic() + PATIENCE * seconds
-        while not finished.wait(0.05):
-            if time.process_time() > worked or time.monotonic() > waited:
-                frame = sys._current_frames()[threading.main_thread().ident or 0]
-                self.send(Late(*self.place(traceback.extract_stack(frame))))
+        """Count the time in which the code works, and the time in which it sleeps.
+
+        Waiting for a free core or for the checker is neither, so a busy machine fails nobody.
+        """
+        began = time.process_time()
+        worked = 0.0
+        slept = 0.0
+        while worked <= seconds and slept <= PATIENCE * seconds:
+            if finished.wait(TICK_SECONDS):
+                return
+            before = worked
+            worked = time.process_time() - began
+            if worked - before < IDLE_SHARE * TICK_SECONDS and not self.asking:
+                slept += TICK_SECONDS
+
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        where = self.file.place(traceback.extract_stack(frame))
+        with self.lock:
+            if not finished.is_set():
+                with suppress(OSError):  # the checker may be gone
+                    self.send(Late(*where))
                 os._exit(1)
-
-    def explain(self, error: BaseException) -> Mistake:
-        frames = traceback.extract_tb(error.__traceback__)
-        if isinstance(error, Mistake):
-            return error
-        # torch raises NotImplementedError too.
-        if isinstance(error, NotImplementedError) and frames[-1].filename == self.filename:
-            _, *called = [frame.name for frame in frames if frame.name in TASKS] or [""]
-            return Unwritten(*[f"It calls {name}; write that." for name in called[-1:]])
-        if isinstance(error, SyntaxError) and error.filename in (self.filename, "<unknown>"):
-            return Mistake(f"Syntax error: {error.msg}", *self.quote(error.lineno))
-        message = f"{type(error).__name__}: {str(error).strip()}".split("\n")[0]
-        hints = [f"Likely mistake: {text}" for key, text in ADVICE.items() if key in message]
-        return Crash(message, *self.place(frames), *hints[:1])
-
-    def place(self, frames: traceback.StackSummary) -> list[str]:
-        own = [frame for frame in frames if frame.filename == self.filename]
-        return self.quote(own[-1].lineno) if own else []
-
-    def quote(self, line: int | None) -> list[str]:
-        return [f"line {line}: {text.strip()}" for text in self.lines[(line or 1) - 1 :][:1]]
 
 
 def _plain(value: object) -> object:
@@ -169,12 +180,14 @@ def _plain(value: object) -> object:
         with suppress(RuntimeError, TypeError):  # one left over from torch.vmap has no values
             data = value.detach().float().numpy().tobytes().hex()
             return {"tensor": data, "shape": value.shape, "gradient": value.requires_grad}
-    return value.item() if isinstance(value, np.generic) else type(value).__name__
+    if isinstance(value, np.generic):
+        return value.item()
+    return type(value).__name__
 
 
 def _failing(lines: list[str]) -> Callable[..., NoReturn]:
     def stand_in(*args: Any, **options: Any) -> NoReturn:
-        raise Mistake(*lines)
+        raise Obstacle(*lines)
 
     return stand_in
 
@@ -184,7 +197,8 @@ def _without_libraries(function: Callable[..., Any], args: list[Any]) -> Any:
     used = []
 
     def note(frame: FrameType, *_: object) -> None:
-        if (module := frame.f_globals.get("__name__") or "").startswith(LIBRARIES):
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith(LIBRARIES):
             used.append(module.split(".")[0])
 
     sys.settrace(note)
@@ -193,4 +207,4 @@ def _without_libraries(function: Callable[..., Any], args: list[Any]) -> Any:
     finally:
         sys.settrace(None)
         if used:
-            raise Mistake(f"It calls {used[0]}'s own code, which is not a solution.")
+            raise Obstacle(f"It calls {used[0]}'s own code, which is not a solution.")

@@ -1,0 +1,124 @@
+"""Lay out one student's files as they had them, and find the homework among them."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from advlab.course.homework import source
+from advlab.course.homework.grading import unpacking
+
+MOST_BYTES = 200 << 20  # of one student's files
+CODE = (".py", ".ipynb", ".py.txt")
+OTHER_ARCHIVES = (".rar", ".7z", ".tar", ".tgz", ".gz")
+
+
+def is_code(path: Path) -> bool:
+    return path.name.lower().endswith(CODE)
+
+
+def may_hold_code(path: Path) -> bool:
+    return path.is_dir() or is_code(path) or path.suffix.lower() in (".zip", *OTHER_ARCHIVES)
+
+
+def without_folder(error: Exception, folder: Path) -> str:
+    """The message, with the files named as the student knows them."""
+    return str(error).replace(f"{folder}{os.sep}", "")
+
+
+def copy(parts: Mapping[Path, Path], folder: Path, encoding: str | None) -> list[str]:
+    """Copy each file or folder to its place in `folder`, and unpack the zip files.
+
+    Return what could not be unpacked.
+    """
+    originals = {}
+    size = 0
+    for place, part in parts.items():
+        for file in _files(part) if part.is_dir() else [part]:
+            originals[folder / place / file.relative_to(part)] = file
+            size += file.stat().st_size
+            if size > MOST_BYTES:
+                raise ValueError(f"the submission is larger than {MOST_BYTES >> 20} MB")
+
+    zips = [target for target in originals if target.suffix.lower() == ".zip"]
+    troubles = []
+    folder.mkdir(parents=True, exist_ok=True)
+    for target, file in originals.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target in zips:
+            room = MOST_BYTES // len(zips)
+            try:
+                unpacking.unzip(
+                    file, target, most_bytes=room, encoding=encoding, names_matter=False
+                )
+            except ValueError as error:
+                troubles.append(str(error))
+        else:
+            shutil.copyfile(file, target)
+
+    for file in _files(folder):
+        if file.suffix.lower() in (".zip", *OTHER_ARCHIVES):
+            troubles.append(f"{file.name} was not unpacked")
+    return troubles
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not unpacking.is_clutter(name))
+        for name in sorted(names):
+            if not unpacking.is_clutter(name) and Path(parent, name).is_file():
+                yield Path(parent, name)
+
+
+@dataclass(frozen=True)
+class Code:
+    path: Path
+    text: str
+    written: set[str]  # tasks
+
+    @property
+    def is_homework(self) -> bool:
+        """Whether its name or its content comes from the starter."""
+        return self.path.name.lower().startswith("homework") or "HOMEWORK_VERSION" in self.text
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.written and "NotImplementedError" in self.text
+
+    def imports(self, other: "Code") -> bool:
+        name = re.escape(other.path.stem)
+        pattern = rf"(?m)^\s*(from|import) [\w., ]*\b{name}\b"
+        return other is not self and re.search(pattern, self.text) is not None
+
+
+def homework_files(folder: Path, troubles: list[str]) -> list[Path]:
+    """Each file that may be the one that the student meant, the likeliest first.
+
+    Code that cannot be read is added to `troubles`. If there is no other, a ValueError says so.
+    """
+    found = list(_files(folder))
+    code = []
+    for path in filter(is_code, found):
+        try:
+            text = source.read(path)
+            code.append(Code(path, text, source.written(text)))
+        except (ValueError, RecursionError, MemoryError) as error:
+            troubles.append(without_folder(error, folder) or f"{path.name} cannot be read")
+    if not code:
+        names = ", ".join(path.name for path in found[:5]) or "nothing"
+        raise ValueError("; ".join(troubles) or f"no Python file or notebook; it holds {names}")
+
+    code.sort(key=lambda one: (-len(one.written), not one.is_homework, len(one.path.parts)))
+    chosen = [one for one in code if one.is_homework and not one.is_blank]
+    for one in code:
+        is_helper = any(other.imports(one) for other in code if other.written or other in chosen)
+        adds_nothing = any(one.written < other.written for other in chosen)
+        if one.written and one not in chosen and not is_helper and not adds_nothing:
+            chosen.append(one)
+
+    paths = {}  # by their text, since copies need not be checked twice
+    for one in sorted(chosen, key=code.index) or code[:1]:
+        paths.setdefault(one.text, one.path)
+    return list(paths.values())
