@@ -13,7 +13,15 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT
-from homework_helpers import (CORRECT, SOLUTIONS, gradebook, in_an_empty_folder, needs_the_solutions, notebook, with_first_lines)  # noqa: F401
+from homework_helpers import (  # noqa: F401
+    CORRECT,
+    SOLUTIONS,
+    gradebook,
+    in_an_empty_folder,
+    needs_the_solutions,
+    notebook,
+    with_first_lines,
+)
 
 from advlab.cli.homework import _secret, main
 from advlab.course import sources
@@ -109,7 +117,9 @@ def test_gradescope_does_not_replace_the_homework(tmp_path):
 def test_a_subset_has_only_its_functions_questions_and_verdicts(capsys):
     main(["new", "hw", "--task", "pgd", "fgsm", "--task", "eot"])
     assert source.STARTS_FUNCTION.findall(Path("hw/homework.py").read_text()) == [
-        "fgsm", "pgd", "eot"
+        "fgsm",
+        "pgd",
+        "eot",
     ]
     for name in "HANDOUT.md", "HANDOUT-zh.md":
         handout = Path("hw", name).read_text(encoding="utf-8")
@@ -134,7 +144,11 @@ def test_new_can_be_retried_after_a_failure_between_its_files(monkeypatch, step,
     with pytest.raises((ValueError, KeyboardInterrupt)):
         main(["new", "hw"])
     assert main(["new", "hw"]) == 0
-    assert sorted(path.name for path in Path("hw").iterdir()) == ["HANDOUT-zh.md", "HANDOUT.md", "homework.py"]
+    assert sorted(path.name for path in Path("hw").iterdir()) == [
+        "HANDOUT-zh.md",
+        "HANDOUT.md",
+        "homework.py",
+    ]
 
 
 FORGERIES = [
@@ -216,8 +230,12 @@ def test_the_secret_is_out_of_the_students_reach(tmp_path):
     command = [sys.executable, "-m", "advlab", "homework", "check", tmp_path / "homework.py"]
     with Path("zq7thefil").open() as phrase:
         run = subprocess.run(
-            [*command, "--task=fgsm", "--secret"], stdin=phrase, capture_output=True, text=True,
-            cwd=ROOT, env=os.environ | {"PLANTED": "zq7public"},
+            [*command, "--task=fgsm", "--secret"],
+            stdin=phrase,
+            capture_output=True,
+            text=True,
+            cwd=ROOT,
+            env=os.environ | {"PLANTED": "zq7public"},
         )
     assert "ValueError: [b'cilbup7qz']" in run.stdout, run.stdout + run.stderr
 
@@ -248,7 +266,11 @@ def test_the_contest_ranks_the_class_and_an_ensemble_does_not_win_it(capsys):
         Path("class", f"{name}.py").write_text(code)
     main(["grade", "class", "--csv=grades.csv", "--task=transfer_hidden"])
     assert {name: (float(row["total"]), row["rank"]) for name, row in gradebook().items()} == {
-        "idea": (1, "1"), "ensemble": (0.75, "2"), "single": (0.25, "3"), "twin": (0.25, "3"), "idle": (0, "5"),
+        "idea": (1, "1"),
+        "ensemble": (0.75, "2"),
+        "single": (0.25, "3"),
+        "twin": (0.25, "3"),
+        "idle": (0, "5"),
         "greedy": (0, ""),
     }
     printed = float(re.search(r"FGSM ([\d.]+),", capsys.readouterr().out)[1])
@@ -385,7 +407,9 @@ def test_a_student_cannot_set_their_own_score_on_gradescope(monkeypatch, as_nobo
 
 
 def test_a_helper_that_hangs_leaves_gradescope_the_other_tasks():
-    text = CORRECT.replace("def each(values):", "def each(values):\n    __import__('time').sleep(999)")
+    text = CORRECT.replace(
+        "def each(values):", "def each(values):\n    __import__('time').sleep(999)"
+    )
     Path("submission").mkdir()
     Path("submission/homework (1).ipynb").write_text(notebook(text))
     tasks = ["--task", "project_linf", "project_l2", "fgsm"]

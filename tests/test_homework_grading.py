@@ -35,7 +35,8 @@ def grade(export, *options):
 def with_helper(name):
     """A homework that cannot pass fgsm without its helper file."""
     own = CORRECT.replace("def gradient(", "def unused(")
-    helper = "import torch\nimport torch.nn.functional as F\n\n" + CORRECT.split("\n\n\n")[5]
+    gradient = CORRECT.partition("def gradient(")[2].partition("\n\n\n")[0]
+    helper = f"import torch\nimport torch.nn.functional as F\n\ndef gradient({gradient}\n"
     return {"homework.py": f"from {name} import gradient\n{own}", f"{name}.py": helper}
 
 

@@ -111,7 +111,9 @@ def test_canvas_keeps_a_grade_that_we_have_none_for_and_an_excuse():
     ids=["mark", "semicolons", "tabs", "title and empty rows", "letter case"],
 )
 def test_a_sheet_is_read_however_it_was_saved(saved):
-    filled = upload(saved(helpers.canvas_sheet(CLASS[:2])), rows_of("Canvas", "2", "1"), "--column=52")
+    filled = upload(
+        saved(helpers.canvas_sheet(CLASS[:2])), rows_of("Canvas", "2", "1"), "--column=52"
+    )
     assert [row["Homework 7 (52)"] for row in filled[2:]] == ["2", "1"]
 
 

@@ -131,7 +131,7 @@ def become_nobody(folder: Path) -> None:
     os.setuid(NOBODY)
 
     # A Python under /root could no longer import anything. Only there, the right to read stays.
-    needed = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), __file__, folder]
+    needed = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), __file__, str(folder)]
     can_read = all(os.access(path, os.R_OK) for path in needed)
     kept = 0 if can_read else 1 << CAP_DAC_READ_SEARCH
     header = struct.pack("Ii", CAPABILITY_VERSION_3, 0)

@@ -78,7 +78,7 @@ def _without_magics(cell: str) -> str:
 
 def _is_python(text: str) -> bool:
     try:
-        ast.parse(text)
+        compile(text, "<cell>", "exec")
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True

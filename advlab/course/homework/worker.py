@@ -23,6 +23,7 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
+import numpy.random  # now, while no file of the student's can stand in for what it imports
 import torch
 from torch import Tensor
 
@@ -135,7 +136,7 @@ class Worker:
             args[index] = self.args[index]
         self.args = args
         random.seed(0)
-        np.random.seed(0)
+        numpy.random.seed(0)
         torch.manual_seed(0)
         with torch.enable_grad():
             value = _without_libraries(self.names[task], args)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -45,66 +45,75 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Work:
+    """What a submission holds."""
+
+    submission: Submission
+    files: list[str]  # those that may be the homework
+    tasks: list[str]  # those that the likeliest file lists
+    doubts: list[str]  # to be told if points are missing
+
+
+def commonest_tasks(works: Sequence[Work]) -> list[str]:
+    """What most files list, so that an edited or lost list changes nobody's total."""
+    lists = Counter(tuple(work.tasks) for work in works if work.tasks)
+    commonest = max(lists, key=lambda tasks: (lists[tasks], len(tasks)), default=TASKS)
+    if commonest == TASKS_OF_VERSION_1 and TASKS in lists:  # most have only lost their list
+        commonest = TASKS
+    if len(lists) > 1:
+        progress(f"The files list different tasks. These count: {', '.join(commonest)}.")
+    return list(commonest)
+
+
+@dataclass(frozen=True)
 class Classroom:
     checker: Checker
     weights: dict[str, float]
     encoding: str | None  # of the names in zip files
 
-    def commonest_tasks(self, class_: Sequence[Submission]) -> list[str]:
-        """What most files list, so that an edited or lost list changes nobody's total."""
-        lists: Counter[tuple[str, ...]] = Counter()
-        for submission in class_:
-            with suppress(ValueError, OSError), self._laid_out(submission) as (_, paths, _):
-                lists[tuple(source.handed_out(source.read(paths[0])))] += 1
-        commonest = max(lists, key=lambda tasks: (lists[tasks], len(tasks)), default=TASKS)
-        if commonest == TASKS_OF_VERSION_1 and TASKS in lists:  # most have only lost their list
-            commonest = TASKS
-        if len(lists) > 1:
-            progress(f"The files list different tasks. These count: {', '.join(commonest)}.")
-        return list(commonest)
+    def look_into(self, submission: Submission) -> Work:
+        """Not for several threads at once: in some versions of Python, `ast.parse` then fails."""
+        try:
+            with self._copy_of(submission) as (folder, troubles):
+                paths = submissions.homework_files(folder, troubles)
+                tasks = source.handed_out(source.read(paths[0]))
+        except ValueError as error:
+            return Work(submission, [], [], [str(error)])
+        files = [path.relative_to(folder).as_posix() for path in paths]
+        if len(files) > MOST_VERSIONS:
+            doubt = f"{len(files)} files look like the homework: {', '.join(files[:5])}"
+            return Work(submission, [], [], [doubt])
+        return Work(submission, files, tasks, [*troubles, *submission.doubts])
 
-    def check(self, class_: Sequence[Submission], tasks: list[str], workers: int) -> list[Result]:
-        def first_try(submission: Submission) -> tuple[list[Version], list[str]]:
-            return self._first_try(submission, tasks)
+    def check(self, works: Sequence[Work], tasks: list[str], workers: int) -> list[Result]:
+        def first_try(work: Work) -> list[Version]:
+            return [self._run(work.submission, file, tasks) for file in work.files]
 
         tries = []
         with ThreadPool(workers) as pool:
-            for submission, tried in zip(class_, pool.imap(first_try, class_), strict=True):
-                tries.append(tried)
-                progress(printable(f"{len(tries)}/{len(class_)}  {submission.label}"))
+            for work, versions in zip(works, pool.imap(first_try, works), strict=True):
+                tries.append(versions)
+                progress(printable(f"{len(tries)}/{len(works)}  {work.submission.label}"))
 
         results = []
-        for submission, (versions, troubles) in zip(class_, tries, strict=True):
-            versions = [self._try_alone(submission, version, tasks) for version in versions]
-            results.append(self._conclude(versions, [*troubles, *submission.doubts], tasks))
+        for work, versions in zip(works, tries, strict=True):
+            versions = [self._try_alone(work.submission, version, tasks) for version in versions]
+            results.append(self._conclude(versions, work.doubts, tasks))
         return results
 
     @contextmanager
-    def _laid_out(self, submission: Submission) -> Iterator[tuple[Path, list[Path], list[str]]]:
-        """A new copy of the student's folder, the homework in it, and what could not be read."""
+    def _copy_of(self, submission: Submission) -> Iterator[tuple[Path, list[str]]]:
+        """A new folder with the student's files, and what could not be unpacked there."""
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch).resolve()
             try:
-                troubles = submissions.copy(submission.files, folder, self.encoding)
-                yield folder, submissions.homework_files(folder, troubles), troubles
+                yield folder, submissions.copy(submission.files, folder, self.encoding)
             except (ValueError, OSError) as error:
                 raise ValueError(submissions.without_folder(error, folder)) from None
 
-    def _first_try(
-        self, submission: Submission, tasks: list[str]
-    ) -> tuple[list[Version], list[str]]:
-        try:
-            with self._laid_out(submission) as (folder, paths, troubles):
-                names = [path.relative_to(folder).as_posix() for path in paths]
-        except ValueError as error:
-            return [], [str(error)]
-        if len(names) > MOST_VERSIONS:
-            return [], [f"{len(names)} files look like the homework: {', '.join(names[:5])}"]
-        return [self._run(submission, name, tasks) for name in names], troubles
-
     def _run(self, submission: Submission, file: str, tasks: list[str]) -> Version:
         try:
-            with self._laid_out(submission) as (folder, _, _):
+            with self._copy_of(submission) as (folder, _):
                 path = folder / file
                 return Version(file, list(self.checker.check(path, tasks, path.parent)))
         except ValueError as error:

@@ -10,7 +10,7 @@ from advlab.core import files
 from advlab.core.seeds import derive
 from advlab.course.homework.contest import PUBLIC
 from advlab.course.homework.grading import exports, gradebook, roster
-from advlab.course.homework.grading.classroom import Classroom
+from advlab.course.homework.grading.classroom import Classroom, commonest_tasks
 from advlab.course.homework.grading.gradebook import GRADES, Row
 from advlab.course.homework.grading.roster import Roster
 from advlab.demos.terminal import printable
@@ -37,9 +37,10 @@ def grade(classroom: Classroom, export: Path, table: Path, options: Options) -> 
         files.check([feedback / f"{one.label}.txt" for one in class_], GRADES)
         _mark_late(class_, options.due)
 
+        works = [classroom.look_into(submission) for submission in class_]
         kept = _rows_of_others(earlier, class_)
         tasks = options.tasks or (list(kept[0].points) if kept else [])
-        tasks = tasks or classroom.commonest_tasks(class_)
+        tasks = tasks or commonest_tasks(works)
         weights = {task: classroom.weights[task] for task in tasks}
         settings = _settings(weights, classroom.checker.seed)
         if any(list(row.points) != tasks or row.settings != settings for row in kept):
@@ -51,7 +52,7 @@ def grade(classroom: Classroom, export: Path, table: Path, options: Options) -> 
             _require_this_class(sheet, class_)
             sheet.require_room_for(sum(weights.values()), "the tasks are worth")
 
-        results = classroom.check(class_, tasks, options.workers)
+        results = classroom.check(works, tasks, options.workers)
 
     rows = list(kept)
     contents = {}

@@ -20,7 +20,7 @@ MOST_BYTES = 20 * submissions.MOST_BYTES  # of the class's zip file
 NAMING = {
     "Blackboard": r"(?P<who>.+_(?P<id>.+))_attempt_(?P<time>\d{4}(-\d\d){5})(\.txt|_(?P<file>.+))",
     "Moodle": r"(?P<who>(?P<name>.*)_(?P<id>\d+))_assignsubmission_[a-z]+_?(?P<file>.*)",
-    "Canvas": r"((?!LATE_)(?P<name>\w*?)_)??(?P<late>LATE_)?(?P<id>\d+|anon_\w{5})_"
+    "Canvas": r"((?=(LATE_)?anon_)|(?P<name>\w*?)_)(?P<late>LATE_)?(?P<id>\d+|anon_\w{5})_"
     r"((?P<upload>\d+)_|(?=(text|link)\.html$))(?P<file>.+)",
 }
 # Canvas numbers an upload if the student has sent one of that name before, to any assignment.

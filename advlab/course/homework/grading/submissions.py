@@ -118,7 +118,7 @@ def homework_files(folder: Path, troubles: list[str]) -> list[Path]:
         if one.written and one not in chosen and not is_helper and not adds_nothing:
             chosen.append(one)
 
-    paths = {}  # by their text, since copies need not be checked twice
+    paths: dict[str, Path] = {}  # by their text, since copies need not be checked twice
     for one in sorted(chosen, key=code.index) or code[:1]:
         paths.setdefault(one.text, one.path)
     return list(paths.values())
