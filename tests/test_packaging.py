@@ -13,7 +13,7 @@ from conftest import ROOT
 def project(tmp_path):
     """A copy of the project with an answer in instructor/, which a student's copy lacks."""
     copy = tmp_path / "project"
-    for folder in "advlab", "extras", "docs", "instructor":
+    for folder in "advlab", "extras", "instructor":
         if (ROOT / folder).is_dir():
             shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("*.pyc"))
     for path in ROOT.iterdir():
@@ -92,24 +92,33 @@ LAYERS = [
     "search",
     "auditing text mutation features targets",
     "demos",
+    "course _exports",  # _exports is all of the library, which the course may use
+    "report",
+    "cli __main__",
+    "adv_data models extras",
 ]
-LAYERS += ["course", "report", "cli __main__", "adv_data models extras"]
+
+
+def imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level == 0:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layer_of(module):
+    return "_exports" if module == "advlab" else module.removeprefix("advlab.").split(".")[0]
 
 
 def test_imports_point_only_to_the_same_or_an_earlier_layer():
     level = {name: i for i, names in enumerate(LAYERS) for name in names.split()}
-    level["_exports"] = level["course"]  # it is all of the library, which the course may use
     upward = []
     for path in (ROOT / "advlab").rglob("*.py"):
         own = path.relative_to(ROOT / "advlab").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            names = [alias.name for alias in getattr(node, "names", []) if hasattr(alias, "name")]
-            if isinstance(node, ast.ImportFrom):
-                names = [f"{node.module}.{name}" for name in names]
-            for name in names if own != "__init__" else []:
-                layer = (
-                    "_exports" if name == "advlab" else name.removeprefix("advlab.").split(".")[0]
-                )
-                if level.get(layer, 0) > level[own]:
-                    upward.append(f"{path.name}: {name}")
+        if own == "__init__":
+            continue
+        for module in imported_by(path):
+            if level.get(layer_of(module), 0) > level[own]:
+                upward.append(f"{path.name}: {module}")
     assert upward == []
