@@ -5,6 +5,7 @@ nothing of them, which is why random search can beat PGD there.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch import Tensor
@@ -26,13 +27,20 @@ class SmoothRelus(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
         is_relu = self.width and args and getattr(func, "__name__", "") in RELUS
         if not (is_relu and args[0].requires_grad and args[0].ndim > 1):
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
+
         z: Tensor = args[0].detach()
         scale = z.abs().mean(tuple(range(1, z.ndim)), keepdim=True)
-        slope = z.div(scale.mul_(self.width).add_(1e-7)).sigmoid_()
-        out = func(*args, **(kwargs or {}))
+        slope = z.div(self.width * scale + 1e-7).sigmoid_()
+        out = func(*args, **kwargs)
         if out.grad_fn is not None and out.grad_fn.name().startswith("Relu"):
             out.grad_fn.register_hook(lambda _, g: None if g[0] is None else (g[0] * slope,))
         return out
+
+
+def smooth_relus(width: float) -> AbstractContextManager[Any]:
+    """`SmoothRelus(width)`, without the cost of watching every call if the width is 0."""
+    return SmoothRelus(width) if width else nullcontext()
