@@ -22,8 +22,10 @@ from advlab.core.judge import Outcome, evaluate, least_likely
 from advlab.core.oracle import Oracle
 from advlab.core.rows import batch_size
 from advlab.demos.show import show
+from advlab.search.eight_bit import to_8bit
 from advlab.search.minimal import minimal
 from advlab.search.strongest import strongest
+from advlab.search.transferable import transferable
 from advlab.targets import every_target, random_targets
 
 __all__ = [
@@ -33,5 +35,6 @@ __all__ = [
     "fgsm", "greedy_l0", "hop_skip_jump", "jsma", "least_likely", "loss_gradient", "margin",
     "minimal", "nes", "normalized", "patch_attack", "pgd", "project", "random_signs",
     "random_targets", "random_transform", "show", "smallest_eps", "spsa", "square",
-    "straight_through_clip", "strongest", "train_substitute", "universal_patch", "zoo",
+    "straight_through_clip", "strongest", "to_8bit", "train_substitute", "transferable",
+    "universal_patch", "zoo",
 ]  # fmt: skip

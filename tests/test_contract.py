@@ -30,6 +30,9 @@ class Row:
             options["target"] = (torch.as_tensor(y).reshape(-1)[: len(x)] == 0).long()
         if self.name == "patch_attack":
             options.setdefault("mask", (torch.arange(x.shape[-1]) % 3 != 2))
+        if self.name == "to_8bit":
+            x_adv = advlab.pgd(model, x, y, random_start=False, **options)
+            return advlab.to_8bit(model, x, y, x_adv, **options)
         if self.reveals:
             model = advlab.Oracle(model, budget=400, reveals=self.reveals)
         return getattr(advlab, self.name)(model, x, y, **options)
@@ -65,6 +68,9 @@ ATTACKS = [
     Row("hop_skip_jump", {}, "label", minimal=True, random=True, targets=False),
     Row("strongest", {"eps": 0.2}, random=True, targets=False),
     Row("strongest", {"eps": 0.7, "norm": "l2"}, random=True, targets=False),
+    Row("transferable", {"eps": 0.2}, random=True),
+    Row("to_8bit", {"eps": 0.2}),
+    Row("to_8bit", {"eps": 0.7, "norm": "l2"}),
     Row("minimal", {"norm": "l2"}, minimal=True),
     Row("minimal", {"norm": "linf"}, minimal=True),
     Row("minimal", {"norm": "l0"}, minimal=True),
@@ -96,6 +102,7 @@ def check_output(attack, model, x, y, x_adv, target=None):
 def test_the_table_has_every_attack():
     guarded = {name for name in advlab.__all__ if hasattr(getattr(advlab, name), "__wrapped__")}
     not_adversarial_batches = {"batch_size", "loss_gradient", "random_signs", "universal_patch"}
+    not_adversarial_batches.add("audit")
     assert guarded - {row.name for row in ATTACKS} == not_adversarial_batches
 
 

@@ -1,1 +1,1 @@
-"""Our own tuned searches, named by their goal: `strongest` and `minimal`."""
+"""Our own tuned searches, named by their goal: `strongest`, `minimal` and `transferable`."""

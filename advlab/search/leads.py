@@ -1,6 +1,7 @@
-"""What `strongest` and `minimal` share.
+"""What the searches share.
 
-They attack one wrong class, the rival, at a time: the one that leads on x is often not the nearest.
+`strongest` and `minimal` attack one wrong class, the rival, at a time: the one that leads on x is
+often not the nearest.
 """
 
 import math
@@ -28,6 +29,17 @@ def lead_and_slope(
     g = input_gradient(-lead, point)
     goal.warn_if_flat(g, logits)
     return lead.detach(), g, logits.detach()
+
+
+def log_odds(logits: Tensor, goal: Goal) -> Tensor:
+    """log(p / (1 - p)), where p is the probability of the classes that count as a success.
+
+    Its gradient points the same way as cross-entropy's, but does not vanish when the model is sure.
+    """
+    label = goal.y if goal.target is None else goal.target
+    own = logits.gather(1, label[:, None])[:, 0]
+    rest = logits.scatter(1, label[:, None], -math.inf).logsumexp(1)
+    return rest - own if goal.target is None else own - rest
 
 
 def movable(point: Tensor, direction: Tensor) -> Tensor:
