@@ -24,13 +24,28 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("lecture")]
 # Another processor trains slightly different models, so these are not pinned: they lie near their
 # margin at seed 0, rest on one image, or fail on some other seeds.
 UNSTEADY = {
-    "01.1.same_size", "01.1.direction_matters", "01.1.dense_and_bright", "01.3.pgd_beats_fgsm",
-    "01.3.sanity_order", "01.4b.restarts_agree", "02.1.search_needed", "02.2.methods_agree",
-    "02.5.minimal_no_transfer", "03.1.data_irrelevant", "03.1.architecture_matters",
-    "03.1.fgsm_better_from_mlp", "03.2.ensemble_helps", "03.3.low_margin_transfers",
-    "04.1.minimal_fragile", "04.1.depth_survives", "04.1.eot_more_reliable",
-    "04.1.eot_needs_budget", "05.1.texture_helps", "05.1.texture_costs_cnn", "05.2.det_beats_shape",
-}  # fmt: skip
+    "01.1.same_size",
+    "01.1.direction_matters",
+    "01.1.dense_and_bright",
+    "01.3.pgd_beats_fgsm",
+    "01.3.sanity_order",
+    "01.4b.restarts_agree",
+    "02.1.search_needed",
+    "02.2.methods_agree",
+    "02.5.minimal_no_transfer",
+    "03.1.data_irrelevant",
+    "03.1.architecture_matters",
+    "03.1.fgsm_better_from_mlp",
+    "03.2.ensemble_helps",
+    "03.3.low_margin_transfers",
+    "04.1.minimal_fragile",
+    "04.1.depth_survives",
+    "04.1.eot_more_reliable",
+    "04.1.eot_needs_budget",
+    "05.1.texture_helps",
+    "05.1.texture_costs_cnn",
+    "05.2.det_beats_shape",
+}
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +105,13 @@ def test_the_page_is_complete_and_offline_and_links_to_every_file(report):
     assert re.search(r"\n  \S+ +fails +holds +verdict\n", printed) and printed.count("\n") < 120
     moved = (folder / "tables" / "moved.csv").read_text()
     assert re.search(r"00.0.acc.clean,0.5,[01].\d+,now within", moved)
+
+
+def test_every_picture_has_a_caption_that_says_more_than_its_title(report):
+    page = html.unescape((report[0] / "index.html").read_text(encoding="utf-8"))
+    for picture in (picture for demo in report[2] for picture in demo.pictures):
+        assert picture.caption in page and len(picture.caption) > 30, picture.title
+        assert picture.title.lower() not in picture.caption.lower()
 
 
 def test_the_files_carry_their_settings_and_the_numbers(report):

@@ -145,7 +145,7 @@ def _panel(axes: Axes, panel: Panel, text: str, corner: tuple[float, float], sid
     bottom = top + side
     axes.imshow(pixels(panel), extent=(left, left + side, bottom, top), interpolation="nearest")
     frame = Rectangle(corner, side, side, fill=False, color="0.6", linewidth=1)
-    if panel.marked or panel.caption.startswith("FAILED"):
+    if panel.marked:
         frame.set(color=COLOURS[1], linewidth=5)
     axes.add_patch(frame)
     axes.text(left + side / 2, bottom + 0.06, text, ha="center", va="top", size=14)
@@ -153,5 +153,7 @@ def _panel(axes: Axes, panel: Panel, text: str, corner: tuple[float, float], sid
 
 def _caption(panel: Panel, width: int) -> str:
     """A signed image is magnified to fill the colours, so its caption gives the scale."""
-    scale = f"\nscale ±{panel.image.abs().max():.2g}" if panel.signed else ""
-    return textwrap.fill(panel.caption, width) + scale
+    lines = [textwrap.fill(line, width) for line in panel.caption.splitlines()]
+    if panel.signed:
+        lines.append(f"scale ±{panel.image.abs().max():.2g}")
+    return "\n".join(lines)

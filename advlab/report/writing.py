@@ -79,7 +79,7 @@ def _exports(page: Page) -> dict[str, bytes]:
 
 
 def _texts(page: Page) -> dict[str, list[str]]:
-    """The report leads with a demo's Notice, and gives its set-up last."""
+    """A demo's texts by their role, since the report puts its Notice before its tables."""
     texts = [block for block in page.blocks if isinstance(block, str)]
     notices = [text for text in texts if text.startswith("Notice:")]
     set_up = [text for text in texts if text.startswith("Threat model:")]

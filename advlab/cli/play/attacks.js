@@ -57,8 +57,9 @@ export const ATTACKS = {
 export const STEPS = {
   takesTarget: true,
   about:
-    "Each point of the map is an image, with the clean one in the middle. The map is a flat cut " +
-    "through all images, so a step that lies off it can have another colour than its region.",
+    "PGD takes 20 small steps in the direction that harms the model most. Each point of this map " +
+    "is an image. The map is a flat cut through all images, so a step that lies off it can have " +
+    "another colour than its region.",
 };
 
 export function addOwnAttack(name) {
