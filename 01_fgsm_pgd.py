@@ -42,7 +42,7 @@ from advlab.demos import (
 )
 from models import Name
 
-script = Script("01", "FGSM and PGD", paths={"mnist": "use real digits: MNIST's folder"})
+script = Script("01", "FGSM and PGD", takes_mnist=True)
 
 WHITE_BOX = "white box (the attacker has the model's gradients)"
 PGD = "PGD climbs the cross-entropy (CE) in steps of 2.5 eps/steps from a random start"

@@ -36,11 +36,7 @@ from advlab.demos import (
 )
 from models import Name
 
-script = Script(
-    "02",
-    "Carlini-Wagner, DeepFool and greedy L0",
-    paths={"mnist": "use real digits: MNIST's folder"},
-)
+script = Script("02", "Carlini-Wagner, DeepFool and greedy L0", takes_mnist=True)
 
 WHITE_BOX = "white box (the attacker has the model's gradients)"
 SMALLEST_L2 = f"{WHITE_BOX}, untargeted, L2 as small as possible"

@@ -34,9 +34,7 @@ from advlab.demos import (
 )
 from models import Name
 
-script = Script(
-    "03", "Transfer and black-box attacks", paths={"mnist": "use real digits: MNIST's folder"}
-)
+script = Script("03", "Transfer and black-box attacks", takes_mnist=True)
 
 # Model A's network from other initial weights, the same on other data, another CNN, and an MLP.
 SURROGATES = ("a2", "independent", "other", "mlp")

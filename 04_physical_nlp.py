@@ -40,9 +40,7 @@ from advlab.demos import (
 from advlab.text import checklist
 from models import Name
 
-script = Script(
-    "04", "Physical attacks and text", paths={"mnist": "use real digits: MNIST's folder"}
-)
+script = Script("04", "Physical attacks and text", takes_mnist=True)
 
 Side = Annotated[int, Between(1, adv_data.SIDE)]  # the type of a sticker's side
 Reviews = Annotated[int, Between(2)]  # the type of a number of reviews

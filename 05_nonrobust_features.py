@@ -23,7 +23,7 @@ import models
 from adv_data import Block
 from advlab.demos import Count, Eps, Epsilons, Images, Page, Panel, Rate, Script, Table
 
-script = Script("05", "Non-robust features", paths={"mnist": "use real digits: MNIST's folder"})
+script = Script("05", "Non-robust features", takes_mnist=True)
 
 NETWORKS = {"cnn": models.cnn, "mlp": models.mlp}
 

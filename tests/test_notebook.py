@@ -2,12 +2,13 @@
 
 import json
 import os
+import zipfile
 
 import pytest
 from conftest import ROOT
 from jupyter_client.manager import start_new_kernel
 
-pytestmark = pytest.mark.xdist_group("kernel")
+pytestmark = [pytest.mark.xdist_group("kernel"), pytest.mark.slow]
 SCRIPT = ROOT / "01_fgsm_pgd.py"
 
 
@@ -50,6 +51,18 @@ def test_the_tour_runs_to_its_end_with_pictures_and_no_warning(kernel):
         assert ("Notice:" in text) == ("script.run(" in source)
         if "advlab.show(" in source:
             assert pictures and "+----" not in text
+
+
+def test_the_tour_finds_the_project_in_a_zip_file_from_finder(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with zipfile.ZipFile(tmp_path / "advlab.zip", "w") as archive:
+        archive.writestr("advlab/pyproject.toml", "the project")
+        archive.writestr("__MACOSX/advlab/._pyproject.toml", "")
+    cells = json.loads((ROOT / "tour.ipynb").read_text(encoding="utf-8"))["cells"]
+    before_pip = "".join(cells[1]["source"]).partition("if SOURCE:")[0]
+    names = {}
+    exec(before_pip.replace('SOURCE = ""', f"SOURCE = {str(tmp_path / 'advlab.zip')!r}"), names)
+    assert (names["SOURCE"] / "pyproject.toml").read_text() == "the project"
 
 
 def test_a_script_runs_by_name_and_a_bad_option_costs_one_line(kernel):

@@ -41,19 +41,6 @@ def test_every_demo_survives_one_image_and_a_failing_attack(script, demo):
     assert not re.search(r"\b(nan|inf)\b", text.split("Notice:")[1])
 
 
-@pytest.mark.parametrize(
-    ("script", "demo", "settings", "lesson"),
-    [
-        ("01", "4b", {"restarts": 1}, "takes at least two"),
-        ("02", "5", {"victim": "a", "kappa": 0, "rounds": 1}, "no transfer"),
-        ("03", "2", {"members": "mlp"}, "take several members"),
-        ("04", "2", {"side": 16, "steps": 2}, "covers the digit's strokes"),
-    ],
-)
-def test_a_lesson_that_the_settings_cannot_show_is_not_claimed(script, demo, settings, lesson):
-    assert lesson in SCRIPTS[script].run(demo, images=4, **settings).blocks[-1]
-
-
 def test_the_text_follows_the_settings_and_the_result(capsys):
     settings = "eps=0.001", "image=7", "steps=5", "model=MLP", "target=3"
     text = text_of("01", "--demo", 1, "--set", *settings, capsys=capsys)

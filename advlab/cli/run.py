@@ -34,7 +34,8 @@ def run_script(script: "Script", argv: list[str], prog: str | None = None) -> No
     args = _parser(script, prog).parse_args(argv)
     demos = script.select(args.demo)
     changes = dict(args.set)
-    values = script.values(demos, changes)
+    paths = {name: getattr(args, name) for name in script.paths}
+    values = script.values(demos, changes, paths)
     if args.list:
         _list(values, with_choices=bool(args.demo))
         return
@@ -49,7 +50,6 @@ def run_script(script: "Script", argv: list[str], prog: str | None = None) -> No
         plots.check_pictures([f"{script.name}.{demo.number}" for demo in demos], args.plot)
 
     pages = []
-    paths = {name: getattr(args, name) for name in script.paths}
     for page in script.pages(args.seed, args.demo, changes, attacks=args.attack, **paths):
         print(format_page(page), flush=True)
         demo = script.demos[page.number]

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-ALGORITHMS = Path(__file__).resolve().parents[1] / "algorithms"
 _LOADS = itertools.count()
 
 
@@ -66,15 +65,9 @@ def _run(path: Path) -> ModuleType:
     if folder not in sys.path:
         sys.path.insert(0, folder)  # as `python FILE` does, for the file's own imports
 
-    # A file that was copied out of advlab/algorithms imports its neighbours with a leading dot.
-    # So it runs in a package that holds the files beside it, and then the originals.
-    package = ModuleType(f"user_code_{next(_LOADS)}")
-    package.__path__ = [folder, str(ALGORITHMS)]
-    module = ModuleType(f"{package.__name__}.user_file")
-    module.__package__ = package.__name__
+    module = ModuleType(f"user_code_{next(_LOADS)}")
     module.__file__ = str(path)
-    sys.modules[package.__name__] = package
-    sys.modules[module.__name__] = module
+    sys.modules[module.__name__] = module  # where dataclasses look for it
 
     # No .pyc file is used: it can miss an edit that was made within the same second.
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))

@@ -6,14 +6,13 @@ from advlab.core.judge import Rate, median
 from advlab.core.options import Between, Count, Scale
 from advlab.core.rows import size
 from advlab.core.seeds import Random, derive
-from advlab.demos.captions import PGD, WHITE_BOX, answer, extremes, ratio, triptych
+from advlab.demos.captions import WHITE_BOX, answer, extremes, ratio, triptych
 from advlab.demos.own_code import OwnAttack, own_model
 from advlab.demos.page import Curves, Heatmap, Images, Page, Panel, Table
 from advlab.demos.script import Script
 from advlab.demos.settings import Counts, Digit, Eps, Epsilons, NameOrFile, Numbers
 
 __all__ = [
-    "PGD",
     "WHITE_BOX",
     "Between",
     "Count",

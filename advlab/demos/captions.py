@@ -10,7 +10,6 @@ from advlab.core.adapter import Model
 from advlab.demos.page import Panel
 
 WHITE_BOX = "white box (the attacker has the model's gradients)"
-PGD = "CE loss; PGD takes steps of 2.5 eps/steps from a random start; every image counts"
 
 
 def answer(model: Model, name: str, image: Tensor) -> Panel:

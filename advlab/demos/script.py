@@ -1,6 +1,7 @@
 """A script is a list of demos, and runs them with their settings."""
 
 import inspect
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,12 +37,25 @@ class Demo:
 
 
 class Script:
-    """`paths` adds options that name a file or folder: {"mnist": help}."""
+    """`paths` adds options that name a file or folder, {name: help}, for `page.options`.
 
-    def __init__(self, name: str, title: str, paths: Mapping[str, str] | None = None) -> None:
+    `takes_mnist` adds --mnist, for `page.mnist`. Its digits have three times as many pixels as
+    ours, so each demo then takes half as many `images`, unless that setting is given.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        title: str,
+        paths: Mapping[str, str] | None = None,
+        takes_mnist: bool = False,
+    ) -> None:
         self.name = name
         self.title = title
-        self.paths = paths or {}
+        self.paths = dict(paths or {})
+        self.takes_mnist = takes_mnist
+        if takes_mnist:
+            self.paths["mnist"] = "use real digits, from the folder of MNIST's four IDX files"
         self.demos: dict[str, Demo] = {}
 
     def demo(
@@ -78,7 +92,7 @@ class Script:
         """
         options = dict.fromkeys(self.paths) | paths
         demos = self.select(numbers)
-        values = self.values(demos, changes or {})
+        values = self.values(demos, changes or {}, options)
         if attacks and not any(demo.takes_attacks for demo in demos):
             takers = [number for number, demo in self.demos.items() if demo.takes_attacks]
             raise ValueError(f"--attack is for demo {' or '.join(takers)}, which is not chosen")
@@ -116,8 +130,9 @@ class Script:
             )
         return [demo for demo in names if not wanted or names[demo] & wanted]
 
-    @staticmethod
-    def values(demos: Sequence[Demo], changes: Mapping[str, Any]) -> dict[Demo, dict[str, Any]]:
+    def values(
+        self, demos: Sequence[Demo], changes: Mapping[str, Any], paths: Mapping[str, Any]
+    ) -> dict[Demo, dict[str, Any]]:
         """Each demo's settings after the changes."""
         known = dict.fromkeys(name for demo in demos for name in demo.settings)
         unknown = changes.keys() - known
@@ -135,4 +150,7 @@ class Script:
             except ValueError as error:
                 advice = ", or leave this demo out with --demo" if len(demos) > 1 else ""
                 raise ValueError(f"in demo {demo.number}, {error}{advice}") from None
+            on_mnist = self.takes_mnist and paths.get("mnist")
+            if on_mnist and "images" in values[demo] and "images" not in changes:
+                values[demo]["images"] = math.ceil(values[demo]["images"] / 2)
         return values

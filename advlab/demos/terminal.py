@@ -53,22 +53,38 @@ def format_cell(value: Cell) -> str:
 
 def format_table(table: Table) -> str:
     """Align the columns: text to the left, numbers to the right. Cells wrap if they must."""
-    rows = [[printable(format_cell(c)) for c in row] for row in [table.columns, *table.rows]]
-    columns = list(zip(*rows, strict=True))
-    widths = [max(1, *map(_columns, column)) for column in columns]
-    needed = [max(map(_columns, [*column[0].split(), *column[1:], " "])) for column in columns]
-    while sum(widths) + 2 * len(widths) > WIDTH:  # headings wrap first, then the widest cells
-        spare = [width - least for width, least in zip(widths, needed, strict=True)]
-        widths[spare.index(max(spare)) if max(spare) > 0 else widths.index(max(widths))] -= 1
-    is_text = table.text_columns
-    lines = []
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        wrapped = [_fold(cell, width) for cell, width in zip(row, widths, strict=True)]
-        for pieces in zip_longest(*wrapped, fillvalue=""):
-            pads = [w - _columns(c) + len(c) for c, w in zip(pieces, widths, strict=True)]
-            cells = zip(pieces, pads, is_text, strict=True)
-            lines.append("".join("  " + (c.ljust(w) if t else c.rjust(w)) for c, w, t in cells))
-    return "\n".join([wrap(table.title), *(line.rstrip() for line in lines)])
+    headings = [printable(format_cell(heading)) for heading in table.columns]
+    rows = [[printable(format_cell(cell)) for cell in row] for row in table.rows]
+    widths = _widths(headings, rows)
+    rule = ["-" * width for width in widths]
+    to_the_left = table.text_columns
+
+    lines = [wrap(table.title)]
+    for row in [headings, rule, *rows]:
+        folded = [_fold(cell, width) for cell, width in zip(row, widths, strict=True)]
+        for pieces in zip_longest(*folded, fillvalue=""):
+            line = ""
+            for piece, width, left in zip(pieces, widths, to_the_left, strict=True):
+                padding = " " * (width - _columns(piece))
+                line += "  " + (piece + padding if left else padding + piece)
+            lines.append(line.rstrip())
+    return "\n".join(lines)
+
+
+def _widths(headings: list[str], rows: list[list[str]]) -> list[int]:
+    """Narrow the columns until they fit: first by wrapping headings, and then the widest cells."""
+    widths = []
+    least = []  # without wrapping a cell or breaking a word
+    for heading, *cells in zip(headings, *rows, strict=True):
+        widths.append(max(map(_columns, [" ", heading, *cells])))
+        least.append(max(map(_columns, [" ", *heading.split(), *cells])))
+    while sum(widths) + 2 * len(widths) > WIDTH and max(widths) > 1:
+        spare = [width - needed for width, needed in zip(widths, least, strict=True)]
+        if max(spare) > 0:
+            widths[spare.index(max(spare))] -= 1
+        else:
+            widths[widths.index(max(widths))] -= 1
+    return widths
 
 
 def _fold(cell: str, width: int) -> list[str]:
@@ -95,9 +111,12 @@ def format_art(panels: Sequence[Panel]) -> str:
 def _frame(panel: Panel, stretch: int) -> list[str]:
     grey = panel.image.detach().mean(0)
     if panel.signed:  # + brighter, - darker, blank where the change is under a tenth of the largest
-        symbols, levels = "- +", grey.sign() * (grey.abs() > 0.1 * grey.abs().max()) + 1
+        symbols = "- +"
+        visible = grey.abs() > 0.1 * grey.abs().max()
+        levels = grey.sign() * visible + 1
     else:
-        symbols, levels = SHADES, (grey.clamp(0, 1) ** 1.3 * (len(SHADES) - 0.01)).floor()
+        symbols = SHADES
+        levels = (grey.clamp(0, 1) ** 1.3 * (len(SHADES) - 0.01)).floor()
     rows = ["".join(symbols[level] * stretch for level in row) for row in levels.long().tolist()]
     edge = "+" + "-" * len(rows[0]) + "+"
     return [edge, *(f"|{row}|" for row in rows), edge]
