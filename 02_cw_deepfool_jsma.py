@@ -40,7 +40,6 @@ script = Script("02", "Carlini-Wagner, DeepFool and greedy L0", takes_mnist=True
 
 WHITE_BOX = "white box (the attacker has the model's gradients)"
 SMALLEST_L2 = f"{WHITE_BOX}, untargeted, L2 as small as possible"
-BISECTED = "C&W bisects c for each image, in up to `rounds` runs of Adam"
 ALL = "rates are over all images"
 
 
@@ -66,7 +65,7 @@ def constant_c(
 
     Algorithm: advlab/algorithms/carlini_wagner.py
     """
-    page.setup(threat=SMALLEST_L2, method=f"`steps` steps of Adam for each c; {ALL}")
+    page.setup(threat=SMALLEST_L2, method=f"{steps} steps of Adam for each c; {ALL}")
     net = models.load(model, page.seed, page.mnist)
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
 
@@ -123,7 +122,8 @@ def four_estimates(
     """
     page.setup(
         threat=SMALLEST_L2,
-        method=f"{BISECTED}; PGD (20 steps from x) and FGM bisect their eps 8 times; {ALL}",
+        method=f"C&W bisects c for each image, in up to {rounds} runs of Adam; PGD (20 steps "
+        f"from x) and FGM bisect their eps 8 times; {ALL}",
     )
     net = models.load(model, page.seed, page.mnist)
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
@@ -175,7 +175,7 @@ def objectives(
 
     Algorithm: advlab/algorithms/carlini_wagner.py
     """
-    page.setup(threat=SMALLEST_L2, method=f"`steps` steps of Adam for each c; {ALL}")
+    page.setup(threat=SMALLEST_L2, method=f"{steps} steps of Adam for each c; {ALL}")
     net = models.load(model, page.seed, page.mnist)
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
 
@@ -222,8 +222,8 @@ def scaled_logits(
     """
     page.setup(
         threat=f"{WHITE_BOX}, untargeted, Linf (C&W: L2, with no budget)",
-        method="float32; CE is the cross-entropy; PGD takes 20 steps from x, and C&W `rounds` "
-        f"runs of 40; {ALL}",
+        method="float32; CE is the cross-entropy; PGD takes 20 steps from x, and C&W "
+        f"{rounds} runs of 40; {ALL}",
     )
     net = models.load(model, page.seed, page.mnist)
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
@@ -288,7 +288,7 @@ def confidence(
     """
     page.setup(
         threat=f"{SMALLEST_L2} with a margin below -kappa; then shown to {models.title(victim)}",
-        method=f"{BISECTED}; {ALL}",
+        method=f"C&W bisects c for each image, in up to {rounds} runs of Adam; {ALL}",
     )
     net = models.load(model, page.seed, page.mnist)
     other = models.load(victim, page.seed, page.mnist)

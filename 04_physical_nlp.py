@@ -46,8 +46,7 @@ Side = Annotated[int, Between(1, adv_data.SIDE)]  # the type of a sticker's side
 Reviews = Annotated[int, Between(2)]  # the type of a number of reviews
 
 VIEWS = 20  # how many photographs of each attacked image the model is shown
-DRAWN_VIEWS = 10  # how many of them a picture shows
-DRAWN_ATTACKS = 9  # the most rows in that picture
+MOST_DRAWN = 4  # attacks in one picture
 NEGATIVE = 0  # the labels of the reviews
 POSITIVE = 1
 
@@ -75,7 +74,7 @@ def read_photographs(net: nn.Module, x: Tensor, seed: int) -> Tensor:
 
 def under_the_camera(
     page: Page, net: nn.Module, x: Tensor, y: Tensor, found: dict[str, Tensor]
-) -> Table:
+) -> tuple[Table, dict[str, Tensor]]:
     """Show the model each attack's images: first as they are, and then through the camera."""
     table = page.table(f"Error of the model, with {VIEWS} views of each image", "attack")
     answers = {}
@@ -86,8 +85,7 @@ def under_the_camera(
         table[name, "digital"] = Rate.of(predict(net, x_adv) != y)  # the share of True values
         table[name, "under the camera"] = Rate.of(fooled)
         table[name, "fooled in 90% of its views"] = Rate.of(fooled.sum(dim=1) >= 0.9 * VIEWS)
-    draw_typical_views(page, table, found, answers, y)
-    return table
+    return table, answers
 
 
 @script.demo("1a", "10.4", "The smallest attacks under a camera")
@@ -104,7 +102,7 @@ def smallest_attacks(
     """
     page.setup(
         threat=f"{CAMERA}, L2 as small as possible",
-        method=f"C&W bisects c for each image, in up to `rounds` runs of Adam; {ALL}",
+        method=f"C&W bisects c for each image, in up to {rounds} runs of Adam; {ALL}",
     )
     net = models.load(model, page.seed, page.mnist)
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
@@ -114,7 +112,10 @@ def smallest_attacks(
     for depth in kappa:
         found[f"cw, kappa {depth}"] = advlab.cw_l2(net, x, y, kappa=depth, rounds=rounds)
 
-    table = under_the_camera(page, net, x, y, found)
+    table, answers = under_the_camera(page, net, x, y, found)
+
+    del answers["clean"]  # the picture shows only the attacks
+    draw_typical_views(page, x, y, found, answers)
     explain_smallest_attacks(page, table, max(kappa))
 
 
@@ -161,48 +162,58 @@ def expectation_over_transformation(
         for name, attack in attacks.items():
             found[f"{name}, eps {budget}"] = attack(net, x, y, eps=budget)
 
-    table = under_the_camera(page, net, x, y, found)
-    explain_eot(page, table, eps)
+    table, answers = under_the_camera(page, net, x, y, found)
+
+    # Look more closely at the eps where EOT gains most.
+    best = max(eps, key=lambda budget: gain_of_eot(table, budget, "under the camera"))
+    names = [f"{name}, eps {best}" for name in attacks]
+    draw_typical_views(page, x, y, found, {name: answers[name] for name in names})
+    explain_eot(page, table, best)
 
 
-def explain_eot(page: Page, table: Table, eps: tuple[float, ...]) -> None:
-    def gain(budget: float, column: str = "under the camera") -> float:
-        return table[f"eot, eps {budget}", column] - table[f"pgd, eps {budget}", column]
+def gain_of_eot(table: Table, eps: float, column: str) -> float:
+    return table[f"eot, eps {eps}", column] - table[f"pgd, eps {eps}", column]
 
-    best = max(eps, key=gain)
-    by_pgd = table[f"pgd, eps {best}", "under the camera"]
-    by_eot = table[f"eot, eps {best}", "under the camera"]
-    page.notice(f"Under the camera at eps {best}, PGD fools {by_pgd:.2f} of the views")
+
+def explain_eot(page: Page, table: Table, eps: float) -> None:
+    by_pgd = table[f"pgd, eps {eps}", "under the camera"]
+    by_eot = table[f"eot, eps {eps}", "under the camera"]
+    page.notice(f"Under the camera at eps {eps}, PGD fools {by_pgd:.2f} of the views")
     page.notice(f"and EOT {by_eot:.2f}.")
-    if gain(best) > 0.03:
+    if by_eot > by_pgd + 0.03:
         page.notice("Attacking the mean over views pays off in a photograph.")
-        if gain(best, "digital") < -0.03:
+        if gain_of_eot(table, eps, "digital") < -0.03:
             page.notice("The price is less success on the digital image.")
 
 
 def draw_typical_views(
-    page: Page, table: Table, found: dict[str, Tensor], answers: dict[str, Tensor], y: Tensor
+    page: Page, x: Tensor, y: Tensor, found: dict[str, Tensor], answers: dict[str, Tensor]
 ) -> None:
-    """Draw the image whose views are misread about as often as the table says, in every row."""
-    names = list(found)[-DRAWN_ATTACKS:]
-    fooled = {name: answers[name][:, :DRAWN_VIEWS] != y[:, None] for name in names}
+    """Draw the image on which each attack fools about as many views as it does on average."""
+    names = list(answers)[:MOST_DRAWN]
+    fooled = {name: answers[name] != y[:, None] for name in names}
     distance = torch.zeros(len(y))
     for name in names:
-        distance += (fooled[name].float().mean(dim=1) - table[name, "under the camera"]) ** 2
+        shares = fooled[name].float().mean(dim=1)
+        distance += (shares - shares.mean()) ** 2
     i = int(distance.argmin())
 
     rows = []
     for name in names:
-        row = [Panel(f"{name}: fools {fooled[name][i].sum()}", found[name][i])]
-        views = photograph(found[name], page.seed)
-        for k in range(DRAWN_VIEWS):
-            caption = f"reads {answers[name][i, k]}"
-            row.append(Panel(caption, views[k][i], marked=bool(fooled[name][i, k])))
-        rows.append(row)
+        views = []
+        for k, view in enumerate(photograph(found[name], page.seed)):
+            marked = bool(fooled[name][i, k])
+            views.append(Panel(f"reads {answers[name][i, k]}", view[i], marked=marked))
+        attacked = Panel(name, found[name][i])
+        count = f"{fooled[name][i].sum()} of {VIEWS}"
+        change = Panel(count, found[name][i] - x[i], signed=True)
+        rows.append([attacked, *views[: VIEWS // 2]])
+        rows.append([change, *views[VIEWS // 2 :]])
     caption = (
-        f"Each row is one attack on image #{i}, followed by the first {DRAWN_VIEWS} of its "
-        f"{VIEWS} views. A thick frame marks a view that fools the model. Of all images, this is "
-        "the one whose shares of marked views are closest to the table's rates under the camera."
+        f"Each attack has two rows. On the left are image #{i} after the attack and its "
+        f"perturbation. Beside them are its {VIEWS} views, and a thick frame marks each one that "
+        "fools the model. Of all images, this one's shares of marked views are closest to the "
+        "table's rates under the camera."
     )
     page.plot(Images(f"A typical image under the camera: the digit {y[i]}", rows, caption))
 

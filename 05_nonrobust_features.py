@@ -276,7 +276,7 @@ def textured_relabelling(
     block: Block = 6,  # the side of the square that hides a part of each digit
     steps: Count = 10,  # of PGD
 ) -> None:
-    """In demo 1's world we know the non-robust feature. Is that what an attack paints on?
+    """When we have planted the non-robust feature ourselves, is that what an attack paints on?
 
     Algorithm: advlab/algorithms/pgd.py
     """

@@ -72,7 +72,9 @@ def test_the_cameras_picture_is_typical_and_marks_the_views_that_fool(model_a):
     (table,) = page.tables
     (picture,) = page.pictures
     digit = int(picture.title[-1])
-    for name, (_attacked, *views) in zip(table.labels, picture.rows, strict=True):
+    assert len(picture.rows) == 4
+    for name, top, bottom in zip(table.labels, picture.rows[::2], picture.rows[1::2], strict=True):
+        views = [*top[1:], *bottom[1:]]
         fooled = model_a(torch.stack([view.image for view in views])).argmax(1) != digit
         assert [view.marked for view in views] == fooled.tolist()
         assert abs(fooled.float().mean() - table[name, "under the camera"]) < 0.15
@@ -84,7 +86,6 @@ def test_the_linear_prediction_comes_near_the_notes_for_a_model_as_unsure_as_the
     usual = run("01.2", eps=0.1).tables
     brief = models.train("Model A", models.cnn, *adv_data.train_set(), 0, epochs=3)
     monkeypatch.setattr(models, "load", lambda *_: brief)
-    monkeypatch.setattr(sources.load("01_fgsm_pgd"), "models", models)
     clean, rises = run("01.2", eps=0.1).tables
     assert clean["mean CE"] > usual[0]["mean CE"]
     assert rises[0.1, "actual / predicted"] < 0.7 * usual[1][0.1, "actual / predicted"]
