@@ -47,6 +47,7 @@ def with_its_gradient(x, energy):
     return x - 1e-6 * torch.autograd.grad(energy(x), x, retain_graph=True)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("energy", [roughness, doubt])
 @pytest.mark.parametrize("step", [by_grad, by_backward, with_its_gradient])
 def test_a_purifier_that_runs_autograd_is_attacked_through(step, energy):
