@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from advlab.attacks.gradient import pgd, uphill
+from advlab.attacks.gradient import pgd
+from advlab.attacks.projection import uphill
 from advlab.core import checks
 from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.answers import InputForm
 from advlab.core.eval_mode import EvalMode
 from advlab.core.rows import chunks
-from advlab.core.seeds import Random, derive
+from advlab.core.seeds import Random, seed_for
 
 
 def adversarial_loss(
@@ -22,14 +23,13 @@ def adversarial_loss(
 
         minimise over the weights:   max over |delta| <= eps of CE(model(x + delta), y)
 
-    PGD approximates the maximum. Its random start is seeded by the batch, so it differs from step
-    to step and yet training is repeatable.
+    PGD approximates the maximum. Its random start depends on the batch, so it differs from step to
+    step and yet training is repeatable.
     """
     x = checks.images(x)
     y = checks.labels(y, x)
-    seed = derive(0, y.tolist())
-    with adapted(model, x, seed=seed, y=y) as logits:  # the attack runs in eval mode
-        x_adv = pgd(logits, x, y, eps=eps, norm=norm, steps=steps, seed=seed)
+    with adapted(model, x, seed=seed_for(x, 0), y=y) as logits:  # the attack runs in eval mode
+        x_adv = pgd(logits, x, y, eps=eps, norm=norm, steps=steps)
     return F.cross_entropy(logits(x_adv), y)
 
 
@@ -46,7 +46,8 @@ def match_features(
     labels of x. Whatever the network ignores therefore stops being useful. A robust network gives
     the paper's D_R, and a standard one D_NR.
     """
-    x, start = checks.images(x), checks.images(start, "start")
+    x = checks.images(x)
+    start = checks.images(start, "start")
     checks.shaped_like(start, x, "start")
     checks.count(steps, "steps")
     checks.amount(step_size, "step_size")
@@ -57,7 +58,8 @@ def match_features(
             wanted = features(x[rows].to(dtype, copy=True)).detach()
             for _ in range(steps):
                 point = rebuilt[rows].clone().requires_grad_()
-                g = input_gradient(-(features(point.to(dtype, copy=True)) - wanted).square(), point)
+                error = features(point.to(dtype, copy=True)) - wanted
+                g = input_gradient(-error.square(), point)
                 rebuilt[rows] = uphill(point.detach(), g, step_size, "l2").clamp(0, 1)
     return rebuilt
 

@@ -20,7 +20,8 @@ def random_targets(y: Tensor, classes: int, seed: int = 0) -> Tensor:
     checks.count(classes, "classes", 2)
     y = checks.labels(y, torch.empty(len(y), device=y.device if torch.is_tensor(y) else None))
     require_classes(classes, {"y": y})
-    return (y + 1 + Random(derive(seed, "targets"), y).integers(classes - 1, len(y))) % classes
+    offsets = 1 + Random(derive(seed, "targets"), y).integers(classes - 1, len(y))
+    return (y + offsets) % classes
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ def every_target(
     """Run `attack(model, x, y, target=...)` towards every wrong class, measured in `norm`."""
     clean = evaluate(model, x, y, x)
     clean.size(norm)  # refuses a wrong norm before the attacks run
-    x, y, others = clean.x, checks.labels(y, clean.x), clean.logits.shape[1] - 1
+    x = clean.x
+    y = checks.labels(y, x)
+    others = clean.logits.shape[1] - 1
     if x.numel() * others > MOST_VALUES:
         raise ValueError(
             f"{len(x)} inputs with {others} targets each exceed {MOST_VALUES} values; "
@@ -52,7 +55,8 @@ def every_target(
         )
     targets = torch.arange(others, device=x.device)
     targets = targets + (targets >= y[:, None])
-    x, y = x.repeat_interleave(others, 0), y.repeat_interleave(others)
+    x = x.repeat_interleave(others, 0)
+    y = y.repeat_interleave(others)
     x_adv = attack(model, x, y, target=targets.flatten())
     sizes = evaluate(model, x, y, x_adv, targets.flatten()).size(norm)
     return EveryTarget(targets, x_adv.unflatten(0, targets.shape), sizes.view(targets.shape))

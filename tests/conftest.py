@@ -41,7 +41,7 @@ def python(private_cache):
         return subprocess.run(
             [sys.executable, *map(str, args)],
             cwd=cwd,
-            env=os.environ | {"PYTHONPATH": str(ROOT)} | env,
+            env=os.environ | {"PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "utf-8"} | env,
             capture_output=True,
             text=True,
             encoding="utf-8",

@@ -6,7 +6,7 @@ from torch import nn
 from toy import exact_distance, lin, linear, random_linear
 
 import advlab
-from advlab.attacks.score import estimate_gradient
+from advlab.algorithms.nes import estimate_gradient
 from advlab.attacks.substitute import train_substitute
 from advlab.attacks.tiles import tilings
 from advlab.core import rows as batching
@@ -111,10 +111,8 @@ def test_score_attacks_refuse_a_label_oracle(name):
 
 def test_the_estimate_is_the_gradient():
     model, x, y = lin()
-    oracle, rows = advlab.Oracle(model, 50_000), torch.tensor([0])
-    oracle.open(x)
     for u, tolerance in (2**0.5 * torch.eye(2), 1e-3), (Random(0).normal(20_000, 2), 0.15):
-        g = estimate_gradient(oracle, x, rows, Goal(y), u, 0.01, "margin")
+        g = estimate_gradient(model, x, y, u, 0.01)
         assert g[0].tolist() == pytest.approx([3, 4], abs=tolerance)
 
 

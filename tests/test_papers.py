@@ -11,7 +11,7 @@ from toy import relu_network, two_basins
 import advlab
 from advlab.attacks import carlini_wagner
 from advlab.core.judge import median
-from advlab.core.seeds import Random, derive
+from advlab.core.seeds import Random, derive, seed_for
 
 seeds = pytest.mark.parametrize("seed", range(2))
 
@@ -209,7 +209,7 @@ def test_cw_l2_search_is_as_good_as_the_best_constant_for_each_row(seed):
 @pytest.mark.parametrize("momentum", [0, 0.9])
 def test_nes_and_spsa(name, momentum):
     model, x, y = relu_network()
-    random = Random(derive(5, 0), x)
+    random = Random(derive(seed_for(x, 5), 0), x)
     directions = [(random.normal if name == "nes" else random.signs)(3, 10) for _ in range(6)]
 
     def one(row, label):

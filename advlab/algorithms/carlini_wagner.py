@@ -84,7 +84,11 @@ def minimise(
 
 
 def search_c(
-    attempt: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], x: Tensor, c: Tensor, rounds: int
+    attempt: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]],
+    x: Tensor,
+    c: Tensor,  # the first one to try, for each image
+    rounds: int,  # at most
+    factor: float = 2,  # an image is finished once its c is known to within this factor
 ) -> Tensor:
     """§6.4: bisect each image's c, and return its closest x' of all rounds.
 
@@ -96,7 +100,7 @@ def search_c(
     best = x.clone()
     smallest = torch.full_like(c, torch.inf)
     for _ in range(rounds):
-        settled = (enough <= 2 * too_small) | (c > LARGEST_C)  # c is known within a factor of 2
+        settled = (enough <= factor * too_small) | (c > LARGEST_C)
         todo = (~settled).nonzero()[:, 0]
         if len(todo) == 0:
             break

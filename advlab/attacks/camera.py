@@ -15,20 +15,27 @@ SENSOR_NOISE = 0.05
 
 def random_transform(x: Tensor, random: Random | None = None) -> Tensor:
     """One random photograph of each image: shift, defocus, contrast and sensor noise."""
-    checks.image_shaped(x := torch.as_tensor(x), "random_transform")
+    x = torch.as_tensor(x)
+    checks.image_shaped(x, "random_transform")
     random = random or Random(None, x)
     x = random_shift(x, random)
-    x = x.lerp(mean_blur(x), random.uniform(len(x), 1, 1, 1, low=BLUR[0], high=BLUR[1]))
-    x = x * random.uniform(len(x), 1, 1, 1, low=CONTRAST[0], high=CONTRAST[1])
-    return straight_through_clip(x + SENSOR_NOISE * random.normal(*x.shape))
+    blur = random.uniform(len(x), 1, 1, 1, low=BLUR[0], high=BLUR[1])
+    x = x.lerp(mean_blur(x), blur)
+    contrast = random.uniform(len(x), 1, 1, 1, low=CONTRAST[0], high=CONTRAST[1])
+    noise = SENSOR_NOISE * random.normal(*x.shape)
+    return straight_through_clip(x * contrast + noise)
 
 
 def random_shift(x: Tensor, random: Random) -> Tensor:
     """Move each image by -1, 0 or 1 pixels along each axis; black comes in at the edge."""
     height, width = x.shape[2:]
     down, right = random.integers(3, 2, len(x), 1, 1)
-    rows, columns = (torch.arange(side, device=x.device) for side in (height, width))
-    source = (rows[:, None] * (width + 2) + columns).flatten() + (down * (width + 2) + right)
+    rows = torch.arange(height, device=x.device)
+    columns = torch.arange(width, device=x.device)
+
+    # Each pixel's place in the padded image, counted row by row.
+    padded_width = width + 2
+    source = (rows[:, None] * padded_width + columns).flatten() + (down * padded_width + right)
     padded = F.pad(x, (1, 1, 1, 1)).flatten(2)
     return padded.gather(2, source.expand(-1, x.shape[1], -1)).view(x.shape)
 

@@ -1,83 +1,68 @@
-"""The three attacks of Carlini and Wagner (§6). For the smallest result soonest, use `minimal`."""
+"""The public Carlini-Wagner attacks (§6). The L2 algorithm is in algorithms/carlini_wagner.py.
+
+The lecture only sketches those for L0 and L∞ (§6.8), so they stand here whole.
+For the smallest result soonest, use `minimal`.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 import torch
 from torch import Tensor
 
+from advlab.algorithms.carlini_wagner import SHORT_MEMORY, hinge, minimise, search_c
 from advlab.attacks.cw_variants import (
     BOXES,
+    LEAST_RATE,
     OBJECTIVES,
-    other_objective,
-    suitable_rate,
-    without_tanh,
+    Linearised,
+    image_of,
+    objective_arguments,
 )
-from advlab.attacks.gradient import gradient
 from advlab.attacks.restarts import restarted_for_the_smallest
-from advlab.core.adapter import Model, input_gradient
+from advlab.attacks.watching import Forward, UntilFooled, Watched
+from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.optim import AdamByRow
-from advlab.core.options import Amount, Amounts, AtLeastOne, Seed, Start, Target, Whole, one_of
-from advlab.core.rows import Best, Unfinished, largest, per_row, size
+from advlab.core.options import Amount, Amounts, Count, Seed, Start, Target, Whole, one_of
+from advlab.core.rows import Best, largest, per_row, size
 
 Objective = Annotated[str, one_of(*OBJECTIVES)]
 Box = Annotated[str, one_of(*BOXES)]
 
-FIRST_C, LAST_C = 0.1, 1e10
-EDGE = 0.99  # black and white lie at w = -inf and +inf, so w starts a little short of them
-DECAY = 0.98  # of the rate after each step of a search, so that x' settles on the boundary
-PATIENCE, LEAST_GAIN = 20, 0.01  # a run has stalled if 20 steps gain under 1% of its distance
 
-
-def f(logits: Tensor, goal: Goal, objective: str) -> Tensor:
-    """§6.3: max(margin, -kappa). It stops pulling once the margin is kappa past the boundary."""
-    if objective == "f6":
-        return goal.margin(logits).maximum(-goal.depth(logits))
-    return other_objective(objective, logits, goal)  # §6.5
-
-
-def solve(
-    model: Model, x: Tensor, goal: Goal, c: float | Tensor, start: Tensor,
-    steps: int, lr: float | Tensor, objective: str, box: str,
-    *, stop: str = "stalled", free: Tensor | None = None, tau: Tensor | None = None,
-) -> Best:  # fmt: skip
-    """Minimise |x' - x|^2 + c * f(x') with Adam (§6.3), and keep the closest x' that fools.
-
-    An example may `stop` "never", once "stalled", or also once "fooled". Only the other two norms
-    use `free` and `tau` (§6.8).
-    """
-    # §6.3: optimise w, where x' = (tanh w + 1) / 2, so that x' cannot leave [0, 1].
-    w = (2 * start - 1).clamp(-EDGE, EDGE).atanh() if box == "tanh" else start.clone()
-    adam, closest, batch = AdamByRow(w), Best(x), Unfinished(x)
-    norm, earlier = "l2" if tau is None else "linf", x.new_full((len(x),), math.inf)
-    for step in batch.steps(steps + 1):
-        w.requires_grad_()
-        x_adv = (w.tanh() + 1) / 2 if box == "tanh" else without_tanh(w, box)  # §6.3
-        x_adv = x_adv if free is None else x_adv.where(free, x)  # §6.8, L0: the rest is frozen
-        logits, delta = model(x_adv), (x_adv - x).flatten(1)
-        if tau is None:
-            distance = delta.square().sum(1)  # §6.3
-        else:
-            distance = (delta.abs() - tau[:, None]).relu().sum(1)  # §6.8, Linf
-        loss = distance + c * f(logits, goal, objective)  # §6.2: the constraint as a penalty
-        w = w.detach() + per_row(lr, w) * adam.move(input_gradient(loss, w))  # §6.4: Adam
-
-        fooled = goal.reached(logits)  # §6.2: a minimum of the loss need not be adversarial,
-        closest.offer(x_adv, size(delta.detach(), norm), fooled, batch.rows)  # so keep the best
-
-        # The rest only saves time: examples whose loss has stopped falling leave the batch.
-        done, lr = fooled & (stop == "fooled"), DECAY * lr if stop == "stalled" else lr
-        if stop != "never" and step % PATIENCE == 0:
-            done, earlier = done | (earlier - loss <= LEAST_GAIN * distance), loss.detach()
-        w, adam, x, goal, c, lr, earlier, free, tau = batch.drop(
-            done, w, adam, x, goal, c, lr, earlier, free, tau
-        )
-    return closest
+def _settle(
+    model: Model,
+    x: Tensor,
+    goal: Goal,
+    *,
+    c: Tensor,
+    start: Tensor,
+    rate: Tensor,
+    steps: int,
+    objective: str,
+    box: str,
+    free: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """One run of a search: each image's `rate` falls to 0. Only the `free` pixels move."""
+    moved = image_of(start, box, stretch=per_row(rate / LEAST_RATE, x).clamp_min(1e-30))
+    return minimise(
+        Watched(model),
+        x,
+        goal.y,
+        c,
+        kappa=goal.kappa,
+        steps=steps + 1,  # the last pass judges the last step
+        lr=LEAST_RATE,
+        last_lr=0,
+        betas=SHORT_MEMORY,
+        w=torch.zeros_like(x),
+        to_image=moved if free is None else lambda v: moved(v).where(free, x),
+        **objective_arguments(objective, goal),
+    )
 
 
 @attack
@@ -90,37 +75,79 @@ def cw_l2(
     target: Target | None = None,
     kappa: Amounts = 0.0,
     c: Amounts | None = None,
-    steps: Whole = 200,
-    rounds: AtLeastOne = 9,
+    steps: Whole | None = None,
+    rounds: Count = 9,
     lr: Amount | None = None,
     objective: Objective = "f6",
     box: Box = "tanh",
-    restarts: AtLeastOne = 1,
+    restarts: Count = 1,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
     """The Carlini-Wagner L2 attack. Lecture §6.2 to §6.4; Carlini and Wagner 2017.
 
-    A given `c` gets one run of `steps` steps at rate `lr` (0.05). Otherwise each example's c is
-    bisected in up to `rounds` runs. The result is the closest x' that lies `kappa` past the
-    boundary, or else x.
-    """
-    goal, start = Goal.of(model, y, target, kappa), x if start is None else start
-    if c is not None:  # the table of §6.4
-        lr = 0.05 if lr is None else lr
-        return solve(model, x, goal, c, start, steps, lr, objective, box, stop="never").points
+    Returns each input's closest success. An input that is not fooled comes back unchanged.
 
-    rate = suitable_rate(model, x, goal, box) if lr is None else lr
-    c, low, high = (x.new_full((len(x),), value) for value in (FIRST_C, 0, math.inf))
-    closest, batch = Best(x), Unfinished(x)
-    for _ in batch.steps(rounds):
-        run = solve(model, x, goal, c, start, steps, rate, objective, box)
-        closest.offer(run.points, run.scores, rows=batch.rows)
-        low, high = low.where(run.found, c), c.where(run.found, high)  # §6.4: a success lowers c,
-        c = ((low + high) / 2).where(high < math.inf, 10 * c)  # and a failure raises it
-        settled = (low > 0.7 * high) | (c > LAST_C)  # §6.4: c is just large enough, or none is
-        x, goal, start, rate, c, low, high = batch.drop(settled, x, goal, start, rate, c, low, high)
-    return closest.points
+    Args:
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        kappa: How far past the boundary the margin has to be: a number of 0 (the default) or
+            more, or one for each input.
+        c: The weight of the objective: a number of 0 or more, or one for each input. If it is
+            given, the attack makes one run at a constant rate. By default each input's c is
+            found by bisection.
+        steps: Adam's steps in a run, 0 or more. The default is 200 with a given c, and else 100.
+        rounds: The most runs of the bisection, 1 or more. The default is 9.
+        lr: Adam's rate, 0 or more. With a given c the default is 0.05. In the bisection the rate
+            falls to 0 within each run, and by default starts at one that suits the input.
+        objective: The f of §6.5: "f1" to "f7", "probability" or "log_probability". The default
+            is "f6", the margin.
+        box: How pixels stay in [0, 1]: "tanh" (the default), "projected" or "clipped".
+        restarts: How often the whole attack runs, 1 (the default) or more. Later ones start at
+            random points.
+        start: A batch like x to start from, which is kept if nothing closer is found. The
+            default is x.
+        seed: A whole number for the restarts, by default 0. None draws from torch's global
+            generator.
+    """
+    goal = Goal.of(model, y, target, kappa)
+    start = x if start is None else start
+    if c is not None:  # as in the table of §6.4
+        lr = 0.05 if lr is None else lr
+        steps = 200 if steps is None else steps
+        x_adv, _ = minimise(
+            Watched(model),
+            x,
+            y,
+            c,
+            kappa=kappa,
+            steps=steps + 1,  # the last pass judges the last step
+            lr=lr,
+            last_lr=lr,
+            w=torch.zeros_like(x),
+            to_image=image_of(start, box, stretch=1.0),
+            **objective_arguments(objective, goal),
+        )
+        return x_adv
+
+    linear = Linearised.at(model, x, goal)
+    rate = linear.rate(box) if lr is None else x.new_full((len(x),), lr)
+
+    def attempt(todo: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        return _settle(
+            model,
+            x[todo],
+            goal[todo],
+            c=c,
+            start=start[todo],
+            rate=rate[todo],
+            steps=100 if steps is None else steps,
+            objective=objective,
+            box=box,
+        )
+
+    # Once c is large enough, the margin's minimum lies on the boundary. Any other moves on with c.
+    factor = 2 if objective == "f6" else 1.2
+    return search_c(attempt, x, linear.first_c(), rounds, factor)
 
 
 @attack
@@ -132,40 +159,89 @@ def cw_l0(
     *,
     target: Target | None = None,
     kappa: Amounts = 0.0,
-    steps: Whole = 100,
-    rounds: AtLeastOne = 200,
+    steps: Whole = 30,
+    rounds: Count = 200,
     objective: Objective = "f6",
     box: Box = "projected",
-    restarts: AtLeastOne = 1,
+    restarts: Count = 1,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
     """The Carlini-Wagner L0 attack. Lecture §6.8; Carlini and Wagner 2017.
 
-    Solve the L2 problem, freeze the pixels that help least, and repeat until it has no solution.
+    It solves the L2 problem, freezes the pixels that help least, and repeats until that problem has
+    no solution. An input that is not fooled comes back unchanged.
+
+    Args:
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        kappa: How far past the boundary the margin has to be: a number of 0 (the default) or
+            more, or one for each input.
+        steps: Adam's steps in a round, 0 or more. The default is 30.
+        rounds: The most rounds, 1 or more. The default is 200.
+        objective: "f1" to "f7", "probability" or "log_probability". The default is "f6", the
+            margin.
+        box: How pixels stay in [0, 1]: "projected" (the default), "tanh" or "clipped".
+        restarts: How often the whole attack runs, 1 (the default) or more.
+        start: A batch like x to start from, which is kept if nothing sparser is found. The
+            default is x.
+        seed: A whole number for the restarts, by default 0. None draws from torch's global
+            generator.
     """
-    goal, x_adv = Goal.of(model, y, target, kappa), x if start is None else start
-    c, free = x.new_full((len(x),), FIRST_C), torch.ones_like(x, dtype=torch.bool)
-    rate = suitable_rate(model, x, goal, box)
-    failures, sparsest, batch = torch.zeros_like(y), Best(x), Unfinished(x)
-    for _ in batch.steps(rounds):
-        count = size(free.to(x), "l1")
-        lr = rate[batch.rows] * (x[0].numel() / count).sqrt()  # fewer pixels move further
-        run = solve(model, x, goal, c, x_adv, steps, lr, objective, box, free=free)  # §6.8: L2
-        sparsest.offer(run.points, size(run.points - x, "l0"), run.found, batch.rows)
-        x_adv = run.points.where(per_row(run.found, x), x_adv)
-        usefulness = (gradient(model, x_adv, goal, "margin")[0] * (x_adv - x)).abs()  # §6.8
-        free = _most_useful(usefulness, free).where(per_row(run.found, x), free)  # §6.8: freeze
-        c, failures = c.where(run.found, 10 * c), (failures + 1).where(~run.found, 0)
-        tries = torch.where(sparsest.found[batch.rows], 3, 9)  # at first, c may be far too small
-        done = (failures >= tries) | (run.found & (count == 1))
-        x_adv, x, goal, c, free, failures = batch.drop(done, x_adv, x, goal, c, free, failures)
+    goal = Goal.of(model, y, target, kappa)
+    linear = Linearised.at(model, x, goal)
+    rate = linear.rate(box)
+    c = linear.first_c()
+
+    x_adv = (x if start is None else start).clone()
+    free = torch.ones_like(x, dtype=torch.bool)
+    failures = torch.zeros_like(y)  # in a row
+    sparsest = Best(x)
+    todo = goal.rows
+    for _ in range(rounds):
+        count = free[todo].flatten(1).sum(1)
+        # Fewer pixels have to move further, and so may those of an image that has just failed.
+        boost = (x[0].numel() / count).sqrt() * 2 ** failures[todo]
+        points, distance = _settle(
+            model,
+            x[todo],
+            goal[todo],
+            c=c[todo],
+            start=x_adv[todo],
+            rate=rate[todo] * boost,
+            steps=steps,
+            objective=objective,
+            box=box,
+            free=free[todo],
+        )
+        fooled = distance.isfinite()
+        sparsest.offer(points, size(points - x[todo], "l0"), fooled, todo)
+
+        # A success freezes the pixels whose change does least for the margin (§6.8).
+        won = todo[fooled]
+        if len(won):
+            x_adv[won] = points[fooled]
+            g = Linearised.at(model, x_adv[won], goal[won]).g
+            usefulness = (g * (x_adv[won] - x[won])).abs()
+            free[won] = _most_useful(usefulness, free[won])
+            failures[won] = 0
+
+        # A failure raises c. Before the first success it may be far too small.
+        lost = todo[~fooled]
+        c[lost] *= 10
+        failures[lost] += 1
+        allowed = torch.where(sparsest.found[todo], 3, 9)
+
+        done = (failures[todo] >= allowed) | (fooled & (count == 1))
+        todo = todo[~done]
+        if len(todo) == 0:
+            break
     return sparsest.points
 
 
 def _most_useful(usefulness: Tensor, free: Tensor) -> Tensor:
     """The `free` pixels, less the least useful one and any more that together do under 3%."""
-    values, count = usefulness.where(free, -1).flatten(1), free.flatten(1).sum(1)
+    values = usefulness.where(free, -1).flatten(1)
+    count = free.flatten(1).sum(1)
     done_by = values.clamp_min(0).sort(1, descending=True).values.cumsum(1)
     needed = (done_by < 0.97 * done_by[:, -1:]).sum(1) + 1
     return largest(values, needed.minimum(count - 1).clamp_min(1)).view(free.shape)
@@ -181,33 +257,100 @@ def cw_linf(
     target: Target | None = None,
     kappa: Amounts = 0.0,
     c: Amounts | None = None,
-    steps: Whole = 100,
-    rounds: AtLeastOne = 30,
+    steps: Whole = 50,
+    rounds: Count = 30,
     objective: Objective = "f6",
     box: Box = "projected",
-    restarts: AtLeastOne = 1,
+    restarts: Count = 1,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
-    """The Carlini-Wagner Linf attack. Lecture §6.8; Carlini and Wagner 2017.
+    """The Carlini-Wagner L∞ attack. Lecture §6.8; Carlini and Wagner 2017.
 
-    Penalise only what exceeds tau, and shrink tau after each success. By default `c` is so small
-    that no single pixel gains by exceeding tau: c * |g_j| < 1.
+    It penalises only the part of each pixel's change that exceeds tau, and shrinks tau after each
+    success. An input that is not fooled comes back unchanged.
+
+    Args:
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        kappa: How far past the boundary the margin has to be: a number of 0 (the default) or
+            more, or one for each input.
+        c: The weight of the objective: a number of 0 or more, or one for each input. The default
+            is so small that no single pixel gains by exceeding tau.
+        steps: Adam's most steps for one tau, 0 or more. The default is 50.
+        rounds: The most values of tau, 1 or more. The default is 30.
+        objective: "f1" to "f7", "probability" or "log_probability". The default is "f6", the
+            margin.
+        box: How pixels stay in [0, 1]: "projected" (the default), "tanh" or "clipped".
+        restarts: How often the whole attack runs, 1 (the default) or more.
+        start: A batch like x to start from, which is kept if nothing smaller is found. The
+            default is x.
+        seed: A whole number for the restarts, by default 0. None draws from torch's global
+            generator.
     """
-    goal, x_adv = Goal.of(model, y, target, kappa), x if start is None else start
-    steepest = size(gradient(model, x_adv, goal, "margin")[0], "linf")
-    c = (0.5 / steepest).nan_to_num(posinf=1) if c is None else c * torch.ones_like(steepest)
-    tau, cut = torch.ones_like(c), torch.full_like(c, 0.3)
-    smallest, batch = Best(x), Unfinished(x)
-    for _ in batch.steps(rounds):
-        lr = cut * tau / (1 if box == "tanh" else 4)  # finer steps as tau closes in
-        run = solve(model, x, goal, c, x_adv, steps, lr, objective, box, stop="fooled", tau=tau)
-        smallest.offer(run.points, run.scores, rows=batch.rows)
-        cut = cut.where(run.scores < tau * (1 + cut / 2), cut / 1.5)  # a failure: shrink less
-        tau = (1 - cut) * smallest.scores[batch.rows].clamp_max(1)  # §6.8
-        x_adv = x + (smallest.points[batch.rows] - x).clamp(-per_row(tau, x), per_row(tau, x))
-        x_adv, x, goal, c, tau, cut = batch.drop(cut < 0.005, x_adv, x, goal, c, tau, cut)
+    goal = Goal.of(model, y, target, kappa)
+    x_adv = x if start is None else start
+    if c is None:
+        steepest = size(Linearised.at(model, x_adv, goal).g, "linf")
+        c = (0.5 / steepest).nan_to_num(posinf=1)
+    c = c + x.new_zeros(len(x))
+
+    tau = torch.ones_like(c)
+    cut = torch.full_like(c, 0.3)  # the share by which tau shrinks
+    smallest = Best(x)
+    for _ in range(rounds):
+        todo = (cut >= 0.005).nonzero()[:, 0]
+        if len(todo) == 0:
+            break
+        rate = cut * tau / (1 if box == "tanh" else 4)  # finer steps as tau closes in
+        descend = partial(
+            _descend_within_tau,
+            x=x[todo],
+            goal=goal[todo],
+            c=c[todo],
+            tau=tau[todo],
+            to_image=image_of(x_adv[todo], box, per_row(rate[todo] / LEAST_RATE, x)),
+            steps=steps,
+            objective=objective,
+        )
+        until_fooled = UntilFooled(Watched(model), x[todo], goal[todo])
+        points = until_fooled.run(descend)
+        sizes = size(points - x[todo], "linf")
+        sizes[until_fooled.todo] = torch.inf
+        smallest.offer(points, sizes, rows=todo)
+
+        # After a failure tau shrinks by less. The next run starts from the best point, cut to tau.
+        failed = sizes >= (tau * (1 + cut / 2))[todo]
+        cut[todo[failed]] /= 1.5
+        tau = (1 - cut) * smallest.scores.clamp_max(1)
+        x_adv = smallest.points.clamp(x - per_row(tau, x), x + per_row(tau, x))
     return smallest.points
+
+
+def _descend_within_tau(
+    model: Forward,
+    *,
+    x: Tensor,
+    goal: Goal,
+    c: Tensor,
+    tau: Tensor,
+    to_image: Callable[[Tensor], Tensor],
+    steps: int,
+    objective: str,
+) -> Tensor:
+    """§6.8: minimise c * f(x') + the sum over pixels of max(|delta| - tau, 0)."""
+    arguments = objective_arguments(objective, goal)
+    margin = arguments["margin"]
+    f = arguments.get("f", hinge)
+
+    v = torch.zeros_like(x, requires_grad=True)
+    optimiser = torch.optim.Adam([v], lr=LEAST_RATE, betas=SHORT_MEMORY)
+    for _ in range(steps + 1):
+        x_adv = to_image(v)
+        excess = ((x_adv - x).flatten(1).abs() - tau[:, None]).relu().sum(1)
+        loss = excess + c * f(margin(model(x_adv), goal.y), goal.kappa)
+        (v.grad,) = torch.autograd.grad(loss.sum(), v)
+        optimiser.step()
+    return x_adv
 
 
 BY_NORM: dict[str, Callable[..., Tensor]] = {"l0": cw_l0, "l2": cw_l2, "linf": cw_linf}

@@ -1,9 +1,7 @@
 """Attacks that see only the predicted label (lecture 9.4).
 
 Both begin at a point that is already adversarial and walk toward x until the oracle's budget is
-spent. That point is `start` (for a targeted attack, pass images of the target class) or else is
-sought among noise images. An example for which none is found comes back unchanged.
-With `tile`, pixels first move in squares of that side.
+spent. An example for which no such point is found comes back unchanged.
 """
 
 from __future__ import annotations
@@ -15,11 +13,11 @@ from itertools import count, islice
 import torch
 from torch import Tensor
 
-from advlab.attacks.tiles import Tile, tiled_noise
+from advlab.attacks.tiles import tiled_noise
 from advlab.attacks.walk import Walk
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import LinfOrL2, Seed, Start, Target
+from advlab.core.options import Count, LinfOrL2, Seed, Start, Target
 from advlab.core.oracle import Oracle, probe_groups
 from advlab.core.rows import unit
 from advlab.core.seeds import Random
@@ -36,7 +34,7 @@ def boundary(
     y: Tensor,
     *,
     target: Target | None = None,
-    tile: Tile | None = None,
+    tile: Count | None = None,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
@@ -47,11 +45,22 @@ def boundary(
                  then a share 0.3 * s^2 of the way toward x;   accept it if still adversarial
 
     Each example's s grows or shrinks so that a quarter of its proposals succeed.
+
+    Args:
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        tile: Pixels first move together in squares of this side, which saves queries on large
+            images. By default each pixel moves alone.
+        start: A batch like x that already fools the model, such as images of the target class. By
+            default the attack looks for one among noise images.
+        seed: A whole number, by default 0. None draws from torch's global generator.
     """
     random = Random(seed, x)
     noise = tiled_noise(x, tile, random.normal, PROPOSALS, per_tile=PER_TILE)
-    walk = Walk(oracle, x, Goal.of(oracle, y, target), "l2", start, tile, random)
-    x, point, s = walk.x, walk.closest, torch.full_like(walk.x[:, :1], 0.1)
+    goal = Goal.of(oracle, y, target)
+    walk = Walk(oracle, x, goal, norm="l2", start=start, tile=tile, random=random)
+    x = walk.x
+    point = walk.closest
+    s = torch.full_like(x[:, :1], 0.1)
     while walk.queries_left() > 0:
         distance = walk.distance(point)
         moved = point.addcmul(s * distance, next(noise)[:, None], value=x.shape[1] ** -0.5)
@@ -71,7 +80,7 @@ def hop_skip_jump(
     *,
     norm: LinfOrL2 = "l2",
     target: Target | None = None,
-    tile: Tile | None = None,
+    tile: Count | None = None,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
@@ -81,24 +90,41 @@ def hop_skip_jump(
     1. bisect toward x, to the boundary
     2. estimate its normal: g = mean over 50 sqrt(t) probes u of (+1 if fooled, else -1) * u
     3. jump along g by |x' - x| / sqrt(t), halving the jump until it lands on the wrong side
+
+    Args:
+        norm: The distance to make small: "l2" (the default) or "linf".
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        tile: Pixels first move together in squares of this side, which saves queries on large
+            images. By default each pixel moves alone.
+        start: A batch like x that already fools the model, such as images of the target class. By
+            default the attack looks for one among noise images.
+        seed: A whole number, by default 0. None draws from torch's global generator.
     """
-    random, d = Random(seed, x), x[0].numel()
+    random = Random(seed, x)
+    d = x[0].numel()
     noise = tiled_noise(x, tile, partial(random.uniform, low=-1), 10, per_tile=PER_TILE)
-    walk = Walk(oracle, x, Goal.of(oracle, y, target), norm, start, tile, random)
+    goal = Goal.of(oracle, y, target)
+    walk = Walk(oracle, x, goal, norm=norm, start=start, tile=tile, random=random)
     far = walk.closest
     halvings = math.ceil(math.log2(2 * math.sqrt(d) / PROBE_RADIUS))  # finer than the probes
     for t in count(1):
-        if (probes := min(int(50 * math.sqrt(t)), walk.queries_left() - halvings - 2)) < 10:
+        probes = min(int(50 * math.sqrt(t)), walk.queries_left() - halvings - 2)
+        if probes < 10:
             break
         radius = PROBE_RADIUS * (walk.closest - walk.x).norm(dim=1, keepdim=True) / math.sqrt(d)
         point = walk.bisect(far, halvings, inset=radius)  # so that no probe is clipped
-        g = boundary_normal(walk, point, radius, torch.cat(list(islice(noise, probes // 10))))
-        jump = (unit(g) if norm == "l2" else g.sign()) * walk.distance(point) / math.sqrt(t)
-        far, looking = point, torch.ones_like(walk.rows, dtype=torch.bool)
+        u = torch.cat(list(islice(noise, probes // 10)))
+        g = boundary_normal(walk, point, radius, u)
+
+        direction = unit(g) if norm == "l2" else g.sign()
+        jump = direction * walk.distance(point) / math.sqrt(t)
+        far = point
+        looking = torch.ones_like(walk.rows, dtype=torch.bool)
         for halved in range(6):
             landing = (point + jump / 2**halved).clamp(0, 1)
             landed = walk.fooled(landing, only=looking)
-            far, looking = landing.where(landed[:, None], far), looking & ~landed
+            far = landing.where(landed[:, None], far)
+            looking = looking & ~landed
             if not looking.any():
                 break
     return walk.finish(far)

@@ -1,4 +1,4 @@
-"""DeepFool: walk to the nearest linearised boundary (§7.2)."""
+"""The public DeepFool (§7.2). The algorithm is in algorithms/deepfool.py."""
 
 from __future__ import annotations
 
@@ -7,25 +7,14 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from advlab.core import checks
-from advlab.core.adapter import Model, input_gradient
+from advlab.algorithms.deepfool import deepfool as plain_deepfool
+from advlab.attacks.watching import watched
+from advlab.core.adapter import Model
 from advlab.core.contract import attack
-from advlab.core.goal import Goal, leading_rivals
-from advlab.core.options import Amount, Whole, checked_by
-from advlab.core.rows import Unfinished, unit
+from advlab.core.goal import Goal
+from advlab.core.options import Amount, Between, Whole
 
-Classes = Annotated[int, checked_by(checks.count, 2)]
-BEYOND = 1e-4  # the authors lengthen each step by this, since an exact one ends on the boundary
-
-
-def linearise(model: Model, x: Tensor, goal: Goal, rivals: Tensor) -> tuple[Tensor, Tensor]:
-    """§7.2: |f_k| = Z_y - Z_k, (N, rivals), and w_k = the gradient of Z_k - Z_y, (N, rivals, d)."""
-    x = x.detach().requires_grad_()
-    logits = model(x)
-    f = logits.gather(1, rivals) - logits.gather(1, goal.y[:, None])
-    w = torch.stack([input_gradient(f_k, x, keep_graph=True) for f_k in f.T], 1)
-    goal.warn_if_flat(w, logits)
-    return goal.depth(logits)[:, None] - f.detach(), w  # depth: the logits' rounding error
+Classes = Annotated[int, Between(2)]
 
 
 @attack
@@ -40,20 +29,30 @@ def deepfool(
 ) -> Tensor:
     """A small L2 perturbation. Lecture §7.2; Moosavi-Dezfooli, Fawzi and Frossard 2016.
 
-    It compares the boundaries of the `candidates` classes that lead on x. A row that is not
-    fooled after `steps` steps comes back clean.
+    Returns the adversarial batch. An input that is not fooled comes back unchanged.
+
+    Args:
+        overshoot: The share by which the perturbation is lengthened, 0 or more. The default is
+            0.02.
+        steps: The most steps, 0 or more. The default is 50.
+        candidates: How many classes are compared, 2 or more: the true one, and the wrong ones
+            with the largest logits on x. The default is 10.
     """
-    x, goal, batch = x.flatten(1), Goal.of(model, y, None), Unfinished(x)
+    goal = Goal.of(model, y, None)
     with torch.no_grad():
         logits = model(x)
-    rivals, r = leading_rivals(logits, y, candidates - 1), torch.zeros_like(x)
-    x_adv, x, r, goal, rivals = batch.drop(goal.reached(logits), x, x, r, goal, rivals)
-    for _ in batch.steps(steps):
-        f, w = linearise(model, x_adv, goal, rivals)
-        distance, k = (f / w.norm(dim=2).clamp_min(1e-12)).min(1)  # §7.2: |f_k| / |w_k|, least
-        r = r + (distance[:, None] + BEYOND) * unit(w[torch.arange(len(k)), k])  # §7.2: along w_k
-        x_adv = (x + (1 + overshoot) * r).clamp(0, 1)  # §7.2: overshoot by 2%
-        with torch.no_grad():
-            fooled = goal.reached(model(x_adv))  # §7.2: repeat until the label changes
-        x_adv, x, r, goal, rivals = batch.drop(fooled, x_adv, x, r, goal, rivals)
-    return batch.results(x)
+    todo = ~goal.reached(logits)
+
+    x_adv = x.clone()
+    if todo.any():
+        with watched(model, goal[todo]) as victim:
+            x_adv[todo] = plain_deepfool(
+                victim,
+                x[todo],
+                y[todo],
+                overshoot=overshoot,
+                steps=steps,
+                candidates=candidates,
+                kappa=goal.depth(logits)[todo],  # so far that rounding cannot undo a success
+            )
+    return x_adv

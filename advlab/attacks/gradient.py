@@ -1,46 +1,20 @@
-"""FGSM, BIM and PGD: climb the loss inside a fixed budget (§4 and §5)."""
+"""The public FGSM and PGD (§4 and §5). The algorithms are in algorithms/fgsm.py and pgd.py."""
 
 from __future__ import annotations
 
 from torch import Tensor
 
-from advlab.attacks.projection import l1_step, project
+from advlab.algorithms.fgsm import fgsm as plain_fgsm
+from advlab.algorithms.pgd import pgd as plain_pgd
 from advlab.attacks.restarts import restarted_until_fooled
+from advlab.attacks.variations import loss_argument, project_argument, step_argument, step_length
+from advlab.attacks.watching import Forward, UntilFooled, watched
 from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import Amounts, AtLeastOne, Loss, Norm, Seed, Start, Target, Whole
-from advlab.core.rows import Unfinished, per_row, size, unit
+from advlab.core.options import Amounts, AnyLoss, Count, Norm, Seed, Start, Target, Whole
+from advlab.core.rows import per_row
 from advlab.core.seeds import Random
-
-
-def gradient(model: Model, x: Tensor, goal: Goal, loss: str) -> tuple[Tensor, Tensor]:
-    """g, the gradient of the attacker's loss with respect to x (§3.1), and the logits at x."""
-    x = x.detach().requires_grad_()
-    logits = model(x)
-    g = input_gradient(goal.loss(logits, loss), x)
-    goal.warn_if_flat(g, logits)  # §6.6: a zero gradient is not robustness
-    return g, logits.detach()
-
-
-def uphill(x: Tensor, g: Tensor, alpha: float | Tensor, norm: str) -> Tensor:
-    """x plus the delta of length alpha that raises g . delta most (§4.1)."""
-    if norm == "linf":
-        return x + per_row(alpha, x) * g.sign()
-    if norm == "l2":
-        return x + per_row(alpha, x) * unit(g)  # g / |g|
-    return x + l1_step(x, g, alpha)
-
-
-def project_and_clip(x_adv: Tensor, x: Tensor, eps: float | Tensor, norm: str) -> Tensor:
-    """Back into the ball around x, and then into [0, 1] (§5.1)."""
-    delta, radius = x_adv - x, per_row(eps, x)
-    if norm == "linf":
-        return (x + delta.clamp_(-radius, radius)).clamp_(0, 1)
-    if norm == "l2":
-        shrink = (radius / per_row(size(delta, "l2"), x)).nan_to_num(1).clamp_max(1)
-        return (x + delta * shrink).clamp(0, 1)
-    return project(x_adv, x, eps=eps, norm="l1")
 
 
 @attack
@@ -52,18 +26,28 @@ def fgsm(
     eps: Amounts,
     norm: Norm = "linf",
     target: Target | None = None,
-    loss: Loss = "ce",
+    loss: AnyLoss = "ce",
 ) -> Tensor:
-    """The fast gradient sign method. Lecture §4.1; Goodfellow, Shlens and Szegedy 2015.
+    """The fast gradient sign method: one step of length eps. Lecture §4.1; Goodfellow et al. 2015.
 
-    Under "l2" this is the fast gradient method, FGM.
+    Returns the attacked batch, whether or not it fools the model.
+
+    Args:
+        eps: The budget: a number of 0 or more, or one for each input.
+        norm: How eps is measured: "linf" (the default), "l2" or "l1". Under "l2" this is the
+            fast gradient method, FGM.
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        loss: What the attack raises: "ce" for cross-entropy (the default), "margin", or a
+            function(logits, y) that gives one loss for each input.
     """
-    g, _ = gradient(model, x, Goal.of(model, y, target), loss)  # §3.1
-    return uphill(x, g, eps, norm).clamp(0, 1)  # §4.1: clip(x + eps * sign(g))
+    goal = Goal.of(model, y, target)
+    with watched(model, goal) as victim:
+        variation = loss_argument(goal, loss) | step_argument(norm, victim, eps)
+        return plain_fgsm(victim, x, y, per_row(eps, x), **variation)
 
 
 @attack
-@restarted_until_fooled  # §5.3
+@restarted_until_fooled
 def pgd(
     model: Model,
     x: Tensor,
@@ -72,52 +56,85 @@ def pgd(
     eps: Amounts,
     norm: Norm = "linf",
     target: Target | None = None,
-    loss: Loss = "ce",
+    loss: AnyLoss = "ce",
     steps: Whole = 20,
     step_size: Amounts | None = None,
     random_start: bool = True,
-    restarts: AtLeastOne = 1,
+    restarts: Count = 1,
     early_stop: bool = False,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
-    """Projected gradient descent. Lecture §5.1; Madry et al. 2018. BIM is `random_start=False`.
+    """Projected gradient descent: many small steps within eps. Lecture §5.1; Madry et al. 2018.
 
-    `early_stop` drops an example as soon as it is fooled, which is faster but leaves it near the
-    boundary. `start` replaces the first starting point.
+    Returns the attacked batch, whether or not it fools the model.
+
+    Args:
+        eps: The budget: a number of 0 or more, or one for each input.
+        norm: How eps is measured: "linf" (the default), "l2" or "l1".
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        loss: What the attack raises: "ce" for cross-entropy (the default), "margin", or a
+            function(logits, y) that gives one loss for each input. The function always gets the
+            whole batch and the true labels, so it may use tensors of its own with a row for each
+            input.
+        steps: The number of steps, 0 or more. The default is 20.
+        step_size: The length of a step: a number of 0 or more, or one for each input. The default
+            is 2.5 * eps / steps.
+        random_start: True (the default) starts at a random point within eps. False starts at x,
+            which is the basic iterative method, BIM.
+        restarts: The number of runs, 1 (the default) or more. Inputs that are not yet fooled run
+            again from a random start. One that survives every run ends at its highest loss.
+        early_stop: True drops an input as soon as it is fooled. That is faster, but leaves it
+            near the boundary. The default is False.
+        start: A batch like x at which the first run starts. By default `random_start` decides.
+        seed: A whole number, by default 0. The same batch and seed give the same random start,
+            and another batch gets another. None draws from torch's global generator.
     """
-    goal, batch = Goal.of(model, y, target), Unfinished(x)
-    alpha = 2.5 * eps / max(steps, 1) if step_size is None else step_size  # §5.2
-    x_adv = first_point(x, eps, norm, start, random_start, seed)  # §5.1
-    for _ in batch.steps(steps):
-        g, logits = gradient(model, x_adv, goal, loss)  # §3.1
-        if early_stop:  # §2.1 asks only whether some point in the ball flips the prediction
-            done = goal.reached(logits)
-            x_adv, g, x, goal, eps, alpha = batch.drop(done, x_adv, g, x, goal, eps, alpha)
-        x_adv = uphill(x_adv, g, alpha, norm)  # §4.1: x_adv + alpha * sign(g) under Linf
-        x_adv = project_and_clip(x_adv, x, eps, norm)  # §5.1
-    return batch.results(x_adv)
+    goal = Goal.of(model, y, target)
+    alpha = step_length(step_size, eps, steps)
+    if start is None:
+        start = Random(seed, x).in_ball(x, eps, norm) if random_start else x
 
+    def run(model: Forward) -> Tensor:
+        with watched(model, goal) as victim:
+            return plain_pgd(
+                victim,
+                x,
+                y,
+                eps=per_row(eps, x),
+                steps=steps,
+                alpha=per_row(alpha, x),
+                start=start,
+                **loss_argument(goal, loss),
+                **step_argument(norm, victim, alpha),
+                **project_argument(norm, eps),
+            )
 
-def first_point(
-    x: Tensor, eps: float | Tensor, norm: str, start: Tensor | None, at_random: bool, seed: int
-) -> Tensor:
-    """`start` if there is one, else a random point of the ball (PGD) or x itself (BIM) (§5.1)."""
-    if start is not None:
-        return project_and_clip(start.view(x.shape), x, eps, norm)
-    return Random(seed, x).in_ball(x, eps, norm) if at_random else x
+    return UntilFooled(model, x, goal).run(run) if early_stop else run(model)
 
 
 @attack
 def loss_gradient(
-    model: Model, x: Tensor, y: Tensor, *, target: Target | None = None, loss: Loss = "ce"
+    model: Model, x: Tensor, y: Tensor, *, target: Target | None = None, loss: AnyLoss = "ce"
 ) -> Tensor:
-    """The gradient g that FGSM follows (§3.1), with the shape of x."""
+    """The gradient g that FGSM follows (§3.1), with the shape of x.
+
+    Args:
+        target: The class to reach, or one for each input. By default g leads away from y.
+        loss: "ce" for cross-entropy (the default), "margin", or a function(logits, y) that gives
+            one loss for each input.
+    """
     x = x.detach().requires_grad_()
     return input_gradient(Goal.of(model, y, target).loss(model(x), loss), x)
 
 
 @attack
 def random_signs(model: Model, x: Tensor, y: Tensor, *, eps: Amounts, seed: Seed = 0) -> Tensor:
-    """The baseline that ignores the model: every pixel moves by +eps or -eps at random (§1.1)."""
-    return uphill(x, Random(seed, x).signs(*x.shape), eps, "linf").clamp(0, 1)
+    """The baseline that ignores the model: every pixel moves by +eps or -eps at random (§1.1).
+
+    Args:
+        eps: The size of each pixel's change: a number of 0 or more, or one for each input.
+        seed: A whole number, by default 0. None draws from torch's global generator.
+    """
+    signs = Random(seed, x).signs(*x.shape)
+    return (x + per_row(eps, x) * signs).clamp(0, 1)

@@ -1,15 +1,15 @@
-"""The lecture's simplified JSMA (§7.1)."""
+"""The public greedy L0 attack (§7.1). The algorithm is in algorithms/greedy_l0.py."""
 
 from __future__ import annotations
 
 from torch import Tensor
 
-from advlab.attacks.gradient import gradient
+from advlab.algorithms.greedy_l0 import greedy_l0 as plain_greedy_l0
+from advlab.attacks.watching import watched
 from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Target, Whole
-from advlab.core.rows import Unfinished
 
 
 @attack
@@ -18,15 +18,23 @@ def greedy_l0(
 ) -> Tensor:
     """Change few pixels, one at a time, each to 0 or 1. Lecture §7.1.
 
-    Each colour channel counts as a pixel. A row that is not fooled comes back clean.
+    Returns the adversarial batch. An input that is not fooled comes back unchanged.
+
+    Args:
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        max_pixels: The most pixels to change, 0 or more. Each colour channel counts as a pixel.
+            The default is 100.
     """
-    x, goal, batch = x.flatten(1), Goal.of(model, y, target), Unfinished(x)
-    x_adv = x
-    for _ in batch.steps(min(max_pixels, x.shape[1]) + 1):
-        g, logits = gradient(model, x_adv, goal, "margin")  # §7.1: the gradient of -margin
-        x_adv, g, x, goal = batch.drop(goal.reached(logits), x_adv, g, x, goal)  # stop at the flip
-        extreme = (g > 0).to(x)  # §7.1: the end of [0, 1] that lowers the margin
-        promise = g * (extreme - x_adv) * (x_adv == x)  # by how much; a pixel changes only once
-        pixel = promise.argmax(1, keepdim=True)  # §7.1: change the most promising one
-        x_adv = x_adv.scatter(1, pixel, extreme.gather(1, pixel))
-    return batch.results(x)
+    goal = Goal.of(model, y, target)
+
+    def margin(logits: Tensor, rows: Tensor) -> Tensor:
+        return goal[rows].safe_margin(logits)
+
+    with watched(model, goal) as victim:
+        return plain_greedy_l0(
+            victim,
+            x,
+            goal.rows,  # in place of the labels, which only `margin` reads
+            max_pixels=min(max_pixels, x[0].numel()),
+            margin=margin,
+        )

@@ -12,7 +12,6 @@ from advlab.core.adapter import Model, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Target, Whole, one_of
-from advlab.core.rows import Unfinished
 
 Outputs = Annotated[str, one_of("logits", "probabilities")]
 MOST_CANDIDATES = 256  # bounds the table of pairs; real networks leave a few dozen
@@ -30,32 +29,52 @@ def jsma(
     outputs: Outputs = "logits",
     darken: bool = False,
 ) -> Tensor:
-    """Jacobian saliency map attack. Lecture 7.1; Papernot et al. 2016.
+    """The Jacobian saliency map attack. Lecture §7.1; Papernot et al. 2016.
 
         alpha = sum over the pair of d out_t / d x,   beta = the same for all other classes
         set the pair with the largest -alpha * beta, where alpha > 0 > beta, to 1
 
-    `out` is the "logits" or the "probabilities"; `darken` sets pixels to 0, with the signs
-    reversed. It stops at the target, at `max_pixels` (by default a seventh of the input's values)
-    or when no pair qualifies. A row that fails comes back clean.
+    It stops at the target, at `max_pixels`, or when no pair qualifies. An input that is not fooled
+    comes back unchanged.
+
+    Args:
+        target: The class to reach, or one for each input. JSMA always needs one.
+        max_pixels: The most pixels to change, 0 or more. The default is a seventh of an input's
+            values, which is slow on a photo.
+        outputs: What `out` is: "logits" (the default) or "probabilities".
+        darken: True sets pixels to 0, with the signs above reversed. The default is False.
     """
     if target is None:
         raise ValueError("target is None but JSMA is targeted; pass a class, or use greedy_l0")
-    x, goal, batch = x.flatten(1), Goal.of(model, y, target), Unfinished(x)
-    budget = max(2, x.shape[1] // 7) if max_pixels is None else max_pixels
-    x_adv, extreme = x, 0.0 if darken else 1.0
-    for _ in batch.steps(min(budget, x.shape[1]) // 2 + 1):
-        x_adv = x_adv.detach().requires_grad_()
-        logits = model(x_adv)
-        alpha, beta = jacobian_sums(logits, x_adv, goal, outputs)
-        goal.warn_if_flat(alpha, logits)
+    x = x.flatten(1)
+    goal = Goal.of(model, y, target)
+    if max_pixels is None:
+        max_pixels = max(2, x.shape[1] // 7)
+    extreme = 0.0 if darken else 1.0
+
+    result = x.clone()
+    todo = goal.rows
+    x_adv = x  # of the rows `todo`
+    for _ in range(min(max_pixels, x.shape[1]) // 2 + 1):  # the last round only checks
+        point = x_adv.detach().requires_grad_()
+        logits = model(point)
+        fooled = goal[todo].reached(logits)
+        result[todo[fooled]] = x_adv[fooled]
+
+        alpha, beta = jacobian_sums(logits, point, goal[todo], outputs)
+        goal[todo].warn_if_flat(alpha, logits)
         if darken:
-            alpha, beta = -alpha, None if beta is None else -beta
-        x_adv, fooled = x_adv.detach(), goal.reached(logits)
-        pair, qualifies = best_pair(alpha, beta, (x_adv - extreme).abs() > LEAST_ROOM)
-        result, x_adv = x_adv.where(fooled[:, None], x), x_adv.scatter(1, pair, extreme)
-        _, x_adv, x, goal = batch.drop(fooled | ~qualifies, result, x_adv, x, goal)
-    return batch.results(x)
+            alpha = -alpha
+            beta = None if beta is None else -beta
+        free = (x_adv - extreme).abs() > LEAST_ROOM
+        pair, qualifies = best_pair(alpha, beta, free)
+
+        goes_on = qualifies & ~fooled
+        x_adv = x_adv.scatter(1, pair, extreme)[goes_on]
+        todo = todo[goes_on]
+        if len(todo) == 0:
+            break
+    return result
 
 
 def jacobian_sums(
@@ -80,7 +99,8 @@ def best_pair(alpha: Tensor, beta: Tensor | None, free: Tensor) -> tuple[Tensor,
         return pair, gains.sum(1) > 0
     relief = (-beta).where(free, -math.inf)
     pixels = _candidates(gain, relief)
-    gain, relief = _scaled(gain.gather(1, pixels)), _scaled(relief.gather(1, pixels))
+    gain = _scaled(gain.gather(1, pixels))
+    relief = _scaled(relief.gather(1, pixels))
     gains = (gain[:, :, None] + gain[:, None]).relu_()
     reliefs = (relief[:, :, None] + relief[:, None]).relu_()
     saliency, place = (gains * reliefs).triu_(1).flatten(1).max(1)

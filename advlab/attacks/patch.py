@@ -7,10 +7,9 @@ from torch import Tensor
 from advlab.core import checks
 from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.goal import Goal
-from advlab.core.optim import Adam
 from advlab.core.options import Transform
 from advlab.core.rows import chunks
-from advlab.core.seeds import Random, global_generator
+from advlab.core.seeds import Random, global_generator, seed_for
 
 
 @torch.inference_mode(False)
@@ -30,25 +29,42 @@ def universal_patch(
     steps: int = 120,
     batch: int = 64,
     lr: float = 0.2,
-    seed: int = 0,
+    seed: int | None = 0,
 ) -> Tensor:
     """A patch (C, H, W), 0 outside `mask`. Lecture 10.2; Sharif et al. 2016, Brown et al. 2017.
 
         minimise   mean over images of log(1 + max(margin(T(patched image)) + kappa, 0))
                    + smoothness * total_variation + printability * non_printability
 
-    The logarithm keeps hopeless images from outvoting the rest. The last term needs a `palette`,
-    one printable colour a row. Images of the `target` class may be among x.
+    The logarithm keeps hopeless images from outvoting the rest.
+
+    Args:
+        mask: An (H, W) tensor that is 1 where the patch lies and 0 elsewhere.
+        target: The one class to reach. Images of that class may be among x. By default any wrong
+            class will do.
+        transform: A differentiable function that gives a random view of a batch. By default there
+            is none.
+        kappa: How far past the boundary to aim, 0 or more. The default is 1.
+        smoothness: The weight of the total variation, 0 (the default) or more.
+        palette: The printable colours, one in each row. By default every colour is printable.
+        printability: The weight of the distance to the palette, 0 or more. The default is 3.
+        steps: Adam's steps, 0 or more. The default is 120.
+        batch: The images in each step, 1 or more. The default is 64.
+        lr: Adam's first rate, 0 or more, which then falls to 0. The default is 0.2.
+        seed: A whole number, by default 0. None draws from torch's global generator.
     """
     x = checks.images(x)
-    mask, y = _one_mask(mask, x), checks.labels(y, x)
+    mask = _one_mask(mask, x)
+    y = checks.labels(y, x)
     _check_settings(x, target, steps, batch, seed)
     weights = {"kappa": kappa, "smoothness": smoothness, "printability": printability, "lr": lr}
     for name, value in weights.items():
         checks.amount(value, name)
-    goal, random = Goal.of(model, y, None if target is None else int(target)), Random(seed, x)
+    goal = Goal.of(model, y, None if target is None else int(target))
+    seed = seed_for(x, seed)
+    random = Random(seed, x)
     patch = random.uniform(*x.shape[1:], low=0.25, high=0.75).requires_grad_()
-    adam = Adam([patch])
+    optimiser = torch.optim.Adam([patch], lr=lr)
     with global_generator(seed, x.device), adapted(model, x, y=y, target=goal.target) as adapter:
         for step in range(steps):
             penalty = smoothness * total_variation(patch, mask)
@@ -62,7 +78,9 @@ def universal_patch(
                 logits = adapter(pasted if transform is None else transform(pasted))
                 losses = (goal[rows[part]].margin(logits) + kappa).relu().log1p()
                 g += input_gradient(losses / len(rows), patch)
-            adam.step([g], lr * (1 - step / steps))
+            patch.grad = g
+            optimiser.param_groups[0]["lr"] = lr * (1 - step / steps)
+            optimiser.step()
             patch.detach().clamp_(0, 1)
     return patch.detach() * mask
 
@@ -104,9 +122,9 @@ def _one_mask(mask: Tensor, x: Tensor) -> Tensor:
     return mask
 
 
-def _check_settings(x: Tensor, target: int | None, steps: int, batch: int, seed: int) -> None:
+def _check_settings(x: Tensor, target: int | None, steps: int, batch: int, seed: object) -> None:
     checks.count(len(x), "the number of images", 1)
     checks.count(0 if target is None else target, "target")
     checks.count(steps, "steps")
     checks.count(batch, "batch", 1)
-    checks.count(seed, "seed")
+    checks.seed(seed, "seed")

@@ -1,40 +1,26 @@
-"""Attacks meant to survive a camera: EOT and stickers (§10.3 and §10.5)."""
+"""The public EOT and sticker (§10). The algorithms are in algorithms/eot.py and sticker.py."""
 
 from __future__ import annotations
 
-import torch
 from torch import Tensor
 
-from advlab.attacks.gradient import first_point, gradient, project_and_clip, uphill
+from advlab.algorithms.eot import eot
+from advlab.algorithms.sticker import no_camera, sticker
+from advlab.attacks.variations import loss_argument, project_argument, step_argument, step_length
+from advlab.attacks.watching import Forward, watched
 from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import (
-    Amounts,
-    AtLeastOne,
-    Loss,
-    Mask,
-    Norm,
-    Seed,
-    Target,
-    Transform,
-    Whole,
-)
+from advlab.core.options import Amounts, AnyLoss, Count, Mask, Norm, Seed, Target, Transform, Whole
+from advlab.core.rows import per_row
 from advlab.core.seeds import Random
 
 
-def expected_gradient(
-    model: Model, x_adv: Tensor, goal: Goal, loss: str, transform: Transform | None, views: int
-) -> Tensor:
-    """§10.3: the mean over n random T_i of the gradient of loss(model(T_i(x_adv)))."""
-
-    def through_camera(images: Tensor) -> Tensor:
-        return model(images if transform is None else transform(images.clone()))
-
-    g = torch.zeros_like(x_adv)
-    for _ in range(views):  # each call draws a new T_i
-        g += gradient(through_camera, x_adv, goal, loss)[0]
-    return g / views
+def _behind(transform: Transform | None, model: Model) -> Forward:
+    """The transform and the model as one, so that the gradient is watched through both."""
+    if transform is None:
+        return model
+    return lambda images: model(transform(images.clone()))  # it may work in place
 
 
 @attack
@@ -47,25 +33,51 @@ def eot_pgd(
     transform: Transform | None,
     norm: Norm = "linf",
     target: Target | None = None,
-    loss: Loss = "ce",
-    views: AtLeastOne = 8,
+    loss: AnyLoss = "ce",
+    views: Count = 8,
     steps: Whole = 20,
     step_size: Amounts | None = None,
     random_start: bool = True,
     seed: Seed = 0,
 ) -> Tensor:
-    """PGD with Expectation over Transformation. Lecture §10.3; Athalye et al. 2018.
+    """PGD on the mean loss over random views: Expectation over Transformation. Lecture §10.3.
 
-    With `transform=None` the mean is over the model's own randomness.
+    Returns the attacked batch, whether or not it fools the model.
+
+    Args:
+        eps: The budget: a number of 0 or more, or one for each input.
+        transform: A differentiable function that gives a random view of a batch, such as
+            `advlab.random_transform`. With None the mean is over the model's own randomness.
+        norm: How eps is measured: "linf" (the default), "l2" or "l1".
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        loss: What the attack raises: "ce" for cross-entropy (the default), "margin", or a
+            function(logits, y) that gives one loss for each input.
+        views: The number of views that each step averages, 1 or more. The default is 8.
+        steps: The number of steps, 0 or more. The default is 20.
+        step_size: The length of a step: a number of 0 or more, or one for each input. The default
+            is 2.5 * eps / steps.
+        random_start: True (the default) starts at a random point within eps, and False at x.
+        seed: A whole number for the start and the views, by default 0. None draws from torch's
+            global generator.
     """
     goal = Goal.of(model, y, target)
-    alpha = 2.5 * eps / max(steps, 1) if step_size is None else step_size  # §5.2
-    x_adv = first_point(x, eps, norm, None, random_start, seed)  # §5.1
-    for _ in range(steps):
-        g = expected_gradient(model, x_adv, goal, loss, transform, views)  # §10.3
-        x_adv = uphill(x_adv, g, alpha, norm)  # §4.1: the sign of the mean, not the mean of signs
-        x_adv = project_and_clip(x_adv, x, eps, norm)  # §5.1
-    return x_adv
+    alpha = step_length(step_size, eps, steps)
+    start = Random(seed, x).in_ball(x, eps, norm) if random_start else x
+    with watched(_behind(transform, model), goal) as victim:
+        return eot(
+            victim,
+            x,
+            y,
+            eps=per_row(eps, x),
+            transform=no_camera,  # the victim holds it
+            views=views,
+            steps=steps,
+            alpha=per_row(alpha, x),
+            start=start,
+            **loss_argument(goal, loss),
+            **step_argument(norm, victim, alpha),
+            **project_argument(norm, eps),
+        )
 
 
 @attack
@@ -77,20 +89,40 @@ def patch_attack(
     mask: Mask,
     target: Target | None = None,
     transform: Transform | None = None,
-    loss: Loss = "ce",
-    views: AtLeastOne = 1,
+    loss: AnyLoss = "ce",
+    views: Count = 1,
     steps: Whole = 40,
     step_size: Amounts = 0.1,
     seed: Seed = 0,
 ) -> Tensor:
     """A sticker for each image. Lecture §10.5; Sharif et al. 2016.
 
-    The sticker is pasted before `transform`, so it moves with the object.
+    Returns the images with their stickers, whether or not they fool the model.
+
+    Args:
+        mask: 1 where the sticker lies and 0 elsewhere, for one image or for each.
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        transform: A differentiable function that gives a random view of a batch. The sticker is
+            pasted on first, so it moves with the object. By default there is none.
+        loss: What the attack raises: "ce" for cross-entropy (the default), "margin", or a
+            function(logits, y) that gives one loss for each input.
+        views: The number of views that each step averages, 1 (the default) or more.
+        steps: The number of steps, by default 40. With 0 the sticker is random.
+        step_size: How far a pixel moves in a step: a number of 0 or more, or one for each input.
+            The default is 0.1.
+        seed: A whole number for the first sticker and the views, by default 0. None draws from
+            torch's global generator.
     """
     goal = Goal.of(model, y, target)
-    x_adv = Random(seed, x).uniform(*x.shape).where(mask, x)  # a random sticker
-    for _ in range(steps):
-        g = expected_gradient(model, x_adv, goal, loss, transform, views)  # §10.3
-        sticker = uphill(x_adv, g, step_size, "linf").clamp(0, 1)  # §10.5: any value in [0, 1],
-        x_adv = sticker.where(mask, x)  # but only inside the mask
-    return x_adv
+    with watched(_behind(transform, model), goal) as victim:
+        return sticker(
+            victim,
+            x,
+            y,
+            mask,
+            steps=steps,
+            alpha=per_row(step_size, x),
+            views=views,
+            generator=Random(seed, x).generator,
+            **loss_argument(goal, loss),
+        )

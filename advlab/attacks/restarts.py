@@ -16,19 +16,31 @@ from advlab.core.seeds import Random, derive
 
 
 def restarted_until_fooled(body: Body) -> Body:
-    """Run again from a random start, on the examples that are not yet fooled."""
+    """Run again from a random start on the inputs that survive, and keep their highest loss."""
 
     @functools.wraps(body)
     def run(model: Model, x: Tensor, y: Tensor, **options: Any) -> Tensor:
-        x_adv, rows = body(model, x, y, **options), torch.arange(len(x), device=x.device)
-        for restart in range(1, options["restarts"]):
+        if options["restarts"] == 1:
+            return body(model, x, y, **options)
+        goal = Goal.of(model, y, options["target"])
+        best = Best(x)
+        todo = torch.arange(len(x), device=x.device)
+        for restart in range(options["restarts"]):
+            own = options_for(todo, options)
+            if restart > 0:
+                own |= {"start": None, "random_start": True, "seed": derive(own["seed"], restart)}
+            x_adv = body(model, x[todo], y[todo], **own)
+
             with torch.no_grad():
-                rows = rows[~Goal.of(model, y, options["target"])[rows].reached(model(x_adv[rows]))]
-            if len(rows) == 0:
+                logits = model(x_adv)
+                loss = goal[todo].loss(logits, own["loss"])
+            fooled = goal[todo].reached(logits)
+            # The lowest score is kept, and a success beats any loss.
+            best.offer(x_adv, (-loss).masked_fill(fooled, -math.inf), rows=todo)
+            todo = todo[~fooled]
+            if len(todo) == 0:
                 break
-            fresh = {"start": None, "random_start": True, "seed": derive(options["seed"], restart)}
-            x_adv[rows] = body(model, x[rows], y[rows], **options_for(rows, options) | fresh)
-        return x_adv
+        return best.points
 
     return cast(Body, run)
 
@@ -42,27 +54,38 @@ def restarted_for_the_smallest(norm: str) -> Callable[[Body], Body]:
     def decorate(body: Body) -> Body:
         @functools.wraps(body)
         def run(model: Model, x: Tensor, y: Tensor, **options: Any) -> Tensor:
-            goal, best = Goal.of(model, y, options["target"], options["kappa"]), Best(x)
+            goal = Goal.of(model, y, options["target"], options["kappa"])
+            todo = _not_yet_fooled(model, x, goal)
+            best = Best(x)
+            if len(todo) == 0:
+                return best.points
 
             @torch.no_grad()
-            def offer(points: Tensor, rows: Tensor) -> None:
-                fooled = goal[rows].reached(model(points))
-                best.offer(points, size(points - x[rows], norm), fooled, rows)
+            def offer(points: Tensor) -> None:
+                fooled = goal[todo].reached(model(points))
+                best.offer(points, size(points - x[todo], norm), fooled, todo)
 
-            logits = model(clean := x.detach().requires_grad_())
-            goal.warn_if_flat(input_gradient(goal.margin(logits), clean), logits)
-            rows = (~goal.reached(logits)).nonzero()[:, 0]
-            start, random = options["start"], Random(options["seed"], x)
-            for restart in range(options["restarts"] if len(rows) else 0):
-                if restart:
-                    radius = size(best.points - x, "l2").where(best.scores < math.inf, 1)
+            start = x
+            if options["start"] is not None:
+                start = options["start"]
+                offer(start[todo])
+            random = Random(options["seed"], x)
+            for restart in range(options["restarts"]):
+                if restart > 0:
+                    radius = size(best.points - x, "l2").where(best.found, 1)
                     start = random.in_ball(x, radius, "l2")
-                elif start is not None:
-                    offer(start[rows], rows)
-                own = options_for(rows, options | {"start": x if start is None else start})
-                offer(body(model, x[rows], y[rows], **own), rows)
+                own = options_for(todo, options | {"start": start})
+                offer(body(model, x[todo], y[todo], **own))
             return best.points
 
         return cast(Body, run)
 
     return decorate
+
+
+def _not_yet_fooled(model: Model, x: Tensor, goal: Goal) -> Tensor:
+    """Their rows. It warns if one of them has no gradient to follow."""
+    x = x.detach().requires_grad_()
+    logits = model(x)
+    goal.warn_if_flat(input_gradient(goal.margin(logits), x), logits)
+    return (~goal.reached(logits)).nonzero()[:, 0]

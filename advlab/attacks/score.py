@@ -1,7 +1,6 @@
-"""PGD without gradients: estimate each one from the scores of nearby points (§9.3).
+"""The public NES, SPSA and ZOO (§9.3). The algorithm is in algorithms/nes.py.
 
-NES, SPSA and ZOO differ only in the directions u that they probe. `start` is a first guess, such
-as an example crafted on a surrogate. With `tile`, pixels first move in squares of that side.
+The three differ only in the directions u that they probe.
 """
 
 from __future__ import annotations
@@ -11,61 +10,80 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from advlab.attacks.gradient import first_point, project_and_clip, uphill
-from advlab.attacks.tiles import Tile, axes, tiled_noise
+from advlab.algorithms.nes import nes as plain_nes
+from advlab.attacks.tiles import axes, tiled_noise
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
-from advlab.core.options import (
-    Amounts,
-    AtLeastOne,
-    Loss,
-    Scale,
-    Seed,
-    Share,
-    Start,
-    Target,
-)
-from advlab.core.oracle import Oracle, probe_groups
-from advlab.core.rows import Unfinished
+from advlab.core.options import Amounts, Count, Loss, Scale, Seed, Share, Start, Target
+from advlab.core.oracle import Oracle
+from advlab.core.rows import per_row
 from advlab.core.seeds import Random
 
+HUGE = 1e30  # stands for an infinite loss, whose differences would be NaN
 
-def estimate_gradient(
-    oracle: Oracle, x: Tensor, rows: Tensor, goal: Goal, u: Tensor, sigma: float, loss: str
-) -> Tensor:
-    """§9.3: g = 1 / (n sigma) * sum over k of [loss(x + sigma u_k) - loss(x - sigma u_k)] u_k.
 
-    x is (N, d), and u is (pairs, d), so that n = 2 * pairs. `rows` pay for the queries.
+class _Queries:
+    """The parts that the plain NES needs in order to keep to each input's budget.
+
+    A query has to be charged to its input. So the algorithm gets each input's row number in place
+    of its label, and `loss` and `finished` get the points themselves and ask the oracle.
     """
-    differences = []
-    for some in probe_groups(u, x):  # a few pairs at a time, to save memory
-        probes = (x + sigma * torch.cat([some, -some])[:, None]).clamp_(0, 1)  # §9.3: x +- sigma u
-        example = torch.arange(len(x), device=x.device).repeat(len(probes))
-        losses = goal[example].loss(oracle(probes.flatten(0, 1), rows[example]), loss)
-        ahead, behind = losses.view(2, len(some), len(x))
-        differences.append((ahead - behind).nan_to_num(0, 0, 0))
-    return torch.cat(differences).T @ u / (2 * len(u) * sigma)
 
+    def __init__(self, oracle: Oracle, goal: Goal, loss: str, directions: Iterator[Tensor]) -> None:
+        oracle.require_scores()
+        self.oracle = oracle
+        self.goal = goal
+        self.kind = loss
+        self.supply = directions
+        self.upcoming = next(directions)
 
-def pgd_on_estimates(
-    oracle: Oracle, x: Tensor, goal: Goal, directions: Iterator[Tensor], eps: float | Tensor,
-    alpha: float | Tensor, sigma: float, loss: str, start: Tensor | None, momentum: float = 0.0,
-) -> Tensor:  # fmt: skip
-    """§9.3: each round is one check, 2 * pairs probes and a PGD step, until fooled or spent."""
-    oracle.require_scores()
-    x, batch = x.flatten(1), Unfinished(x)
-    x_adv, m = first_point(x, eps, "linf", start, at_random=False, seed=0), torch.zeros_like(x)
-    x_adv, m, x, goal, eps, alpha = batch.drop(oracle.remaining == 0, x_adv, m, x, goal, eps, alpha)
-    for _, u in zip(batch.steps(oracle.budget), directions, strict=False):
-        fooled = goal.reached(oracle(x_adv, batch.rows))  # §9.3: the one check
-        done = fooled | (oracle.remaining[batch.rows] <= 2 * len(u))
-        x_adv, m, x, goal, eps, alpha = batch.drop(done, x_adv, m, x, goal, eps, alpha)
-        if len(x_adv):
-            g = estimate_gradient(oracle, x_adv, batch.rows, goal, u, sigma, loss)  # §9.3
-            m = momentum * m + g  # the lecture has no momentum, so there m is g
-            x_adv = uphill(x_adv, m, alpha, "linf")  # §9.3: a PGD step with sign(g)
-            x_adv = project_and_clip(x_adv, x, eps, "linf")  # §5.1
-    return batch.results(x_adv)
+    def directions(self, _pairs: int, _x: Tensor) -> Tensor:
+        u = self.upcoming
+        self.upcoming = next(self.supply)
+        return u
+
+    def loss(self, points: Tensor, rows: Tensor) -> Tensor:
+        losses = self.goal[rows].loss(self.oracle(points, rows), self.kind)
+        return losses.nan_to_num(0, HUGE, -HUGE)
+
+    def finished(self, points: Tensor, rows: Tensor) -> Tensor:
+        """Whether each is fooled, or cannot pay for the next probes and the check after them."""
+        fooled = torch.zeros_like(rows, dtype=torch.bool)
+        asked = self.oracle.remaining[rows] > 0
+        if asked.any():
+            fooled[asked] = self.goal[rows[asked]].reached(self.oracle(points[asked], rows[asked]))
+        return fooled | (self.oracle.remaining[rows] <= 2 * len(self.upcoming))
+
+    def run(
+        self,
+        x: Tensor,
+        *,
+        eps: float | Tensor,
+        alpha: float | Tensor,
+        sigma: float,
+        start: Tensor | None,
+        momentum: float = 0.0,
+    ) -> Tensor:
+        x = x.flatten(1)
+        velocity = torch.zeros_like(x)
+
+        def step(g: Tensor) -> Tensor:
+            return velocity.mul_(momentum).add_(g).sign()
+
+        return plain_nes(
+            lambda points: points,
+            x,
+            self.goal.rows,
+            eps=per_row(eps, x),
+            rounds=self.oracle.budget,  # `finished` ends the run sooner
+            sigma=sigma,
+            alpha=per_row(alpha, x),
+            start=None if start is None else start.flatten(1),
+            loss=self.loss,
+            finished=self.finished,
+            directions=self.directions,
+            step=step,
+        )
 
 
 @attack
@@ -77,21 +95,39 @@ def nes(
     eps: Amounts,
     target: Target | None = None,
     loss: Loss = "margin",
-    pairs: AtLeastOne = 25,
+    pairs: Count = 25,
     sigma: Scale = 0.01,
     step_size: Amounts | None = None,
     momentum: Share = 0.0,
-    tile: Tile | None = None,
+    tile: Count | None = None,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
-    """Natural evolution strategies. Lecture §9.3; Ilyas, Engstrom, Athalye and Lin 2018.
+    """PGD on gradients that are estimated from scores. Lecture §9.3; Ilyas et al. 2018.
 
-    By default step_size = eps / 10. `momentum` averages the estimates, which allows longer steps.
+    `oracle` is an `advlab.Oracle`. An input stops once it is fooled or its queries are spent.
+
+    Args:
+        eps: The most that a pixel may change: a number of 0 or more, or one for each input.
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        loss: "margin" (the default), or "ce", which is flat where the model is sure.
+        pairs: The Gaussian directions of a round, 1 or more. Each costs two queries, and the
+            round's check one more. The default is 25.
+        sigma: How far a probe goes, above 0. The default is 0.01. Raise it if the scores are
+            rounded.
+        step_size: The length of a step: a number of 0 or more, or one for each input. The default
+            is eps / 10.
+        momentum: The share of the earlier estimates that a step keeps, from 0 (the default) to 1.
+            With 0.97 and step_size=eps / 2 the attack needs far fewer queries.
+        tile: Pixels first move together in squares of this side, which saves queries on large
+            images. By default each pixel moves alone.
+        start: A first guess, such as an attack on a surrogate. The default is x.
+        seed: A whole number, by default 0. None draws from torch's global generator.
     """
-    u = tiled_noise(x, tile, Random(seed, x).normal, pairs)  # §9.3: Gaussian directions
-    goal, alpha = Goal.of(oracle, y, target), eps / 10 if step_size is None else step_size
-    return pgd_on_estimates(oracle, x, goal, u, eps, alpha, sigma, loss, start, momentum)
+    directions = tiled_noise(x, tile, Random(seed, x).normal, pairs)
+    queries = _Queries(oracle, Goal.of(oracle, y, target), loss, directions)
+    alpha = eps / 10 if step_size is None else step_size
+    return queries.run(x, eps=eps, alpha=alpha, sigma=sigma, start=start, momentum=momentum)
 
 
 @attack
@@ -103,21 +139,32 @@ def spsa(
     eps: Amounts,
     target: Target | None = None,
     loss: Loss = "margin",
-    pairs: AtLeastOne = 25,
+    pairs: Count = 25,
     sigma: Scale = 0.01,
     step_size: Amounts | None = None,
     momentum: Share = 0.0,
-    tile: Tile | None = None,
+    tile: Count | None = None,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
-    """Simultaneous perturbation stochastic approximation. Lecture §9.3; Uesato et al. 2018.
+    """`nes` with directions whose entries are +1 or -1. Lecture §9.3; Uesato et al. 2018.
 
-    This is `nes` with other directions.
+    Args:
+        eps: The most that a pixel may change: a number of 0 or more, or one for each input.
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        loss: "margin" (the default) or "ce".
+        pairs: The directions of a round, 1 or more, at two queries each. The default is 25.
+        sigma: How far a probe goes, above 0. The default is 0.01.
+        step_size: The length of a step, 0 or more. The default is eps / 10.
+        momentum: The share of the earlier estimates that a step keeps, from 0 (the default) to 1.
+        tile: The side of the squares in which pixels first move. By default each moves alone.
+        start: A first guess, such as an attack on a surrogate. The default is x.
+        seed: A whole number, by default 0. None draws from torch's global generator.
     """
-    u = tiled_noise(x, tile, Random(seed, x).signs, pairs)  # §9.3: each entry is +1 or -1
-    goal, alpha = Goal.of(oracle, y, target), eps / 10 if step_size is None else step_size
-    return pgd_on_estimates(oracle, x, goal, u, eps, alpha, sigma, loss, start, momentum)
+    directions = tiled_noise(x, tile, Random(seed, x).signs, pairs)
+    queries = _Queries(oracle, Goal.of(oracle, y, target), loss, directions)
+    alpha = eps / 10 if step_size is None else step_size
+    return queries.run(x, eps=eps, alpha=alpha, sigma=sigma, start=start, momentum=momentum)
 
 
 @attack
@@ -129,17 +176,28 @@ def zoo(
     eps: Amounts,
     target: Target | None = None,
     loss: Loss = "margin",
-    pairs: AtLeastOne = 25,
+    pairs: Count = 25,
     sigma: Scale = 0.01,
     step_size: Amounts | None = None,
-    tile: Tile | None = None,
+    tile: Count | None = None,
     start: Start | None = None,
     seed: Seed = 0,
 ) -> Tensor:
-    """Zeroth-order optimisation, `pairs` pixels at a time. Lecture §9.3; Chen et al. 2017.
+    """`nes` with directions that each move one pixel. Lecture §9.3; Chen et al. 2017.
 
-    The sign for one pixel is reliable, so by default it crosses the ball: step_size = 2 * eps.
+    Args:
+        eps: The most that a pixel may change: a number of 0 or more, or one for each input.
+        target: The class to reach, or one for each input. By default any wrong class will do.
+        loss: "margin" (the default) or "ce".
+        pairs: The pixels that a round probes, 1 or more, at two queries each. The default is 25.
+        sigma: How far a probe goes, above 0. The default is 0.01.
+        step_size: The length of a step, 0 or more. The sign for one pixel is reliable, so the
+            default, 2 * eps, crosses the whole ball.
+        tile: The side of the squares in which pixels first move. By default each moves alone.
+        start: A first guess, such as an attack on a surrogate. The default is x.
+        seed: A whole number, by default 0. None draws from torch's global generator.
     """
-    u = axes(x, tile, pairs, Random(seed, x))  # §9.3: unit vectors e_i
-    goal, alpha = Goal.of(oracle, y, target), 2 * eps if step_size is None else step_size
-    return pgd_on_estimates(oracle, x, goal, u, eps, alpha, sigma, loss, start)
+    directions = axes(x, tile, pairs, Random(seed, x))
+    queries = _Queries(oracle, Goal.of(oracle, y, target), loss, directions)
+    alpha = 2 * eps if step_size is None else step_size
+    return queries.run(x, eps=eps, alpha=alpha, sigma=sigma, start=start)

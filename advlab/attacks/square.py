@@ -9,7 +9,7 @@ from itertools import count, cycle
 import torch
 from torch import Tensor
 
-from advlab.attacks.gradient import project_and_clip
+from advlab.attacks.projection import project_and_clip
 from advlab.attacks.tiles import grid
 from advlab.core.contract import attack
 from advlab.core.goal import Goal

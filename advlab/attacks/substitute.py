@@ -29,6 +29,11 @@ def train_substitute(
     The step leads toward the boundary, where labels tell most, and reverses every third round.
     S begins as the unlabelled images x and doubles in each round. Every query is charged to the
     image that it descends from, so each costs 2^rounds; a smaller budget ends the growth early.
+
+    Args:
+        fit: A function(images, labels) that returns a newly trained model.
+        rounds: How often S doubles, 0 or more. The default is 5.
+        step_size: How far each pixel of a new image moves, 0 or more. The default is 0.1.
     """
     if not isinstance(oracle, Oracle):
         raise ValueError(f"oracle is a {type(oracle).__name__}; wrap it: advlab.Oracle(model)")
@@ -37,15 +42,19 @@ def train_substitute(
     checks.count(rounds, "rounds")
     checks.amount(step_size, "step_size")
     oracle.open(x)
-    points, labels = x, oracle.labels(x)
+    points = x
+    labels = oracle.labels(x)
     substitute = fit(points, labels)
     for done in range(rounds):
-        if (copies := min(len(points) // len(x), int(oracle.remaining.min()))) == 0:
+        copies = min(len(points) // len(x), int(oracle.remaining.min()))
+        if copies == 0:
             break
         owners = torch.arange(len(x), device=x.device).repeat(copies)
         old = points[: len(owners)]
         outward = loss_gradient(substitute, old, labels[: len(old)]).sign()
-        new = (old + (-1) ** (done // PERIOD) * step_size * outward).clamp(0, 1)
-        points, labels = torch.cat([points, new]), torch.cat([labels, oracle.labels(new, owners)])
+        sign = (-1) ** (done // PERIOD)
+        new = (old + sign * step_size * outward).clamp(0, 1)
+        points = torch.cat([points, new])
+        labels = torch.cat([labels, oracle.labels(new, owners)])
         substitute = fit(points, labels)
     return substitute

@@ -7,16 +7,12 @@ have similar gradients, so they first move together (Chen et al. 2017, "hierarch
 import math
 from collections.abc import Callable, Iterator
 from itertools import chain, repeat
-from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from advlab.core import checks
-from advlab.core.options import checked_by
 from advlab.core.seeds import Random
-
-Tile = Annotated[int, checked_by(checks.count, 1)]  # the side of a square, in pixels
 
 
 def grid(height: int, width: int, side: int, offset: Tensor) -> Tensor:
@@ -36,7 +32,9 @@ def tilings(x: Tensor, side: int | None) -> Iterator[tuple[Tensor, int]]:
         tile = torch.cat([plane + channel * count for channel in range(x.shape[1])])
         levels.append((tile, count * x.shape[1]))
         side //= 2
-    return chain(levels, repeat((torch.arange(x[0].numel(), device=x.device), x[0].numel())))
+    values = x[0].numel()
+    each_alone = torch.arange(values, device=x.device), values
+    return chain(levels, repeat(each_alone))
 
 
 def tiled_noise(

@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from advlab.attacks.gradient import project_and_clip
+from advlab.attacks.projection import project_and_clip
 from advlab.attacks.tiles import tiled_noise
 from advlab.core.goal import Goal
 from advlab.core.oracle import Oracle, selected
@@ -29,27 +29,38 @@ class Walk:
         oracle: Oracle,
         x: Tensor,
         goal: Goal,
+        *,
         norm: str,
         start: Tensor | None,
         tile: int | None,
         random: Random,
     ) -> None:
         directions = tiled_noise(x, tile, random.normal, GUESSES, per_tile=10)
-        self.oracle, self.goal, self.norm, self.reserve = oracle, goal, norm, 0
-        self.clean = x = x.flatten(1)
-        self.rows = torch.arange(len(x), device=x.device)
+        x = x.flatten(1)
+        self.oracle = oracle
+        self.goal = goal
+        self.norm = norm
+        self.reserve = 0  # queries that each example has to keep
+        self.clean = x
+        self.rows = goal.rows
+
         wanted = ~self.fooled(x)
-        point, lost = x, wanted
+        point = x
+        lost = wanted  # the examples that have no adversarial point yet
         guesses = _noise(x, random) if start is None else start.flatten(1)[None]
         while (lost & (oracle.remaining > 0)).any():
             point, hits = self.first_fooled(guesses, point, only=lost)
-            lost, guesses = lost & (hits == 0), _noise(x, random)
+            lost = lost & (hits == 0)
+            guesses = _noise(x, random)
+
         self.rows = self.rows[wanted & ~lost]
-        self.x, self.closest = x[self.rows], point[self.rows]
+        self.x = x[self.rows]
+        self.closest = point[self.rows]
         self.reserve = LAST_HALVINGS + 1  # for `finish`
         self.bisect(self.closest, halvings=6)
         if start is None:
-            self._try_directions(islice(directions, min(oracle.budget // 15, 1000) // GUESSES))
+            queries = min(oracle.budget // 15, 1000)
+            self._try_directions(islice(directions, queries // GUESSES))
 
     def _try_directions(self, directions: Iterator[Tensor]) -> None:
         """Try random directions at a little less than the distance so far.
@@ -69,8 +80,11 @@ class Walk:
     def fooled(self, points: Tensor, only: Tensor | None = None) -> Tensor:
         """Whether each of `points`, (N, d) or (k, N, d), is adversarial. `only` selects rows."""
         asked = self.oracle.affordable(self.rows, math.prod(points.shape[:-2]), self.reserve)
-        asked = (asked if only is None else asked & only).view(points.shape[:-1])
-        (queries, owners), answers = selected(points, self.rows, asked), torch.zeros_like(asked)
+        if only is not None:
+            asked = asked & only
+        asked = asked.view(points.shape[:-1])
+        queries, owners = selected(points, self.rows, asked)
+        answers = torch.zeros_like(asked)
         if len(owners):
             answers[asked] = self.goal[owners].met_by(self.oracle.labels(queries, owners))
         return answers
@@ -92,21 +106,27 @@ class Walk:
 
         The points tried keep `inset` away from 0 and 1.
         """
-        point, radius = far, self.distance(far)
+        point = far
+        radius = self.distance(far)
         cut = radius / 2
         for _ in range(halvings):
             middle = project_and_clip(far, self.x, radius - cut, self.norm)
-            middle = middle if inset is None else middle.clamp(inset, 1 - inset)
+            if inset is not None:
+                middle = middle.clamp(inset, 1 - inset)
             fooled = self.fooled(middle)[:, None]
-            point, radius, cut = middle.where(fooled, point), radius - cut * fooled, cut / 2
-        self.closest = point.where(self.distance(point) < self.distance(self.closest), self.closest)
+            point = middle.where(fooled, point)
+            radius = radius - cut * fooled
+            cut = cut / 2
+        closer = self.distance(point) < self.distance(self.closest)
+        self.closest = point.where(closer, self.closest)
         return point
 
     def finish(self, point: Tensor) -> Tensor:
         """The closest point found, moved out of reach of rounding. Other rows stay clean."""
         self.reserve = 1
         self.bisect(point, LAST_HALVINGS)
-        self.reserve, delta = 0, self.closest - self.x
+        self.reserve = 0
+        delta = self.closest - self.x
         further = max(1e-3, 8 * self.oracle.precision)
         safe = (self.closest + further * delta + 2e-5 * unit(delta)).clamp(0, 1)
         x_adv = safe.where(self.fooled(safe)[:, None], self.closest)

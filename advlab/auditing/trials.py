@@ -11,7 +11,8 @@ from torch import Tensor
 
 from advlab.attacks.bisection import smallest_eps
 from advlab.attacks.decision import hop_skip_jump
-from advlab.attacks.gradient import fgsm, loss_gradient, pgd, project_and_clip
+from advlab.attacks.gradient import fgsm, loss_gradient, pgd
+from advlab.attacks.projection import project_and_clip
 from advlab.attacks.square import square
 from advlab.auditing.records import Attacked, Examined
 from advlab.auditing.subject import VIEWS, Subject

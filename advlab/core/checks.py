@@ -161,7 +161,7 @@ def mask(value: Any, x: Tensor) -> Tensor:
     if ((value != 0) & (value != 1)).any():
         raise ValueError("mask holds values other than 0 and 1; threshold it: mask > 0.5")
     try:
-        return value.bool().expand(x.shape)
+        return (value != 0).expand(x.shape)
     except RuntimeError:
         raise ValueError(
             f"mask has shape {tuple(value.shape)}; make it broadcast to x's, {tuple(x.shape)}"

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from advlab.algorithms import carlini_wagner
 from advlab.core.answers import Rounding
-from advlab.core.rows import rows_of
 
 
 class VanishedGradientWarning(UserWarning):
@@ -92,12 +91,21 @@ class Goal:
         return cls(y, targets, kappa, getattr(model, "rounding", cls.rounding))
 
     def __getitem__(self, rows: Tensor | slice) -> "Goal":
-        target, kappa = rows_of(self.target, rows), rows_of(self.kappa, rows)
+        target = None if self.target is None else self.target[rows]
+        kappa = self.kappa[rows] if isinstance(self.kappa, Tensor) else self.kappa
         return Goal(self.y[rows], target, kappa, self.rounding, self._first)
+
+    @property
+    def rows(self) -> Tensor:
+        return torch.arange(len(self.y), device=self.y.device)
 
     def margin(self, logits: Tensor) -> Tensor:
         """How far the logits are from the boundary: negative once they are past it (§6.3)."""
         return margin(logits, self.y) if self.target is None else -margin(logits, self.target)
+
+    def safe_margin(self, logits: Tensor) -> Tensor:
+        """The margin plus its rounding error. Below -kappa, the goal is reached in any batch."""
+        return self.margin(logits) + self.rounding.at(logits)
 
     def loss(self, logits: Tensor, kind: str | Callable[..., Tensor] = "ce") -> Tensor:
         """What the attacker maximises, for each row: cross-entropy (§4.1) or -margin (§6.6)."""
@@ -114,7 +122,7 @@ class Goal:
 
     def reached(self, logits: Tensor) -> Tensor:
         """Whether each row is kappa past the boundary, and so far that rounding cannot undo it."""
-        return self.margin(logits.detach()) < -self.kappa - self.rounding.at(logits)
+        return self.safe_margin(logits.detach()) < -self.kappa
 
     def depth(self, logits: Tensor) -> Tensor:
         """How far past the boundary to aim: kappa, and a little more than `reached` asks for."""

@@ -1,4 +1,4 @@
-"""Examples are independent rows: measure them, split them, drop them and keep their best."""
+"""Examples are independent rows: measure them, split them and keep their best."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -66,7 +66,8 @@ def batch_size(rows: int | None) -> Iterator[None]:
 
 def chunk_rows(x: Tensor, scale: float = 1) -> int:
     """How many inputs like x go into one pass, or into `scale` passes."""
-    if chosen := _BATCH_SIZE.get():
+    chosen = _BATCH_SIZE.get()
+    if chosen:
         return max(1, int(chosen * scale))
     values = CHUNK_VALUES * (1 if x.is_cpu else 32)
     if x.is_cuda:  # all of its memory, not what is free, so that a rerun makes the same draws
@@ -86,10 +87,12 @@ def for_each_chunk(x: Tensor, work: Callable[[slice], None], passes: int = 1) ->
         done = 0
         while done < len(x):
             pieces = math.ceil((len(x) - done) / (passes * chunk_rows(x)))
-            first, left = done, len(x) - done
+            first = done
+            left = len(x) - done
             try:
                 for piece in range(1, pieces + 1):
-                    work(rows := slice(done, first + left * piece // pieces))
+                    rows = slice(done, first + left * piece // pieces)
+                    work(rows)
                     done = rows.stop
             except RuntimeError as error:
                 half = min(chunk_rows(x), math.ceil(left / pieces)) // 2
@@ -98,45 +101,12 @@ def for_each_chunk(x: Tensor, work: Callable[[slice], None], passes: int = 1) ->
                 _BATCH_SIZE.set(half)
 
 
-def rows_of(value: Any, rows: Tensor | slice) -> Any:
-    """Those rows of a value that has rows. A number, a word or None holds for every row."""
-    return value[rows] if hasattr(value, "__getitem__") and not isinstance(value, str) else value
-
-
-class Unfinished:
-    """The examples that an attack still works on. Finished ones leave, and cost no more passes."""
-
-    def __init__(self, x: Tensor) -> None:
-        self.rows = torch.arange(len(x), device=x.device)  # their places in the whole batch
-        self._results: Tensor | None = None
-
-    def steps(self, most: int) -> Iterator[int]:
-        """range(most), but it ends when no example is left."""
-        for step in range(most):
-            if len(self.rows) == 0:
-                return
-            yield step
-
-    def drop(self, done: Tensor, result: Tensor, *others: Any) -> Any:
-        """Set aside `result` for the examples that are `done`; return the values without them."""
-        if len(keep := (~done).nonzero()[:, 0]) == len(done):
-            return result, *others
-        self._results = self.results(result)
-        self.rows = self.rows[keep]
-        return tuple(rows_of(value, keep) for value in (result.detach(), *others))
-
-    def results(self, rest: Tensor) -> Tensor:
-        """The whole batch again: what was set aside, and `rest` for the unfinished examples."""
-        if self._results is None:
-            return rest.detach().clone()
-        return self._results.index_copy_(0, self.rows, rest.detach())
-
-
 class Best:
     """Each example's best point so far and its score, the lower the better. At first: x and inf."""
 
     def __init__(self, x: Tensor) -> None:
-        self.points, self.scores = x.clone(), x.new_full((len(x),), math.inf)
+        self.points = x.clone()
+        self.scores = x.new_full((len(x),), math.inf)
 
     @property
     def found(self) -> Tensor:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from advlab.attacks.bisection import bisect_budget
-from advlab.attacks.gradient import pgd, project_and_clip, uphill
+from advlab.attacks.gradient import pgd
+from advlab.attacks.projection import project_and_clip, uphill
 from advlab.core.adapter import Model
 from advlab.core.contract import attack
 from advlab.core.goal import Goal, leading_rivals

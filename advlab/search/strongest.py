@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from advlab.attacks.gradient import project_and_clip, uphill
+from advlab.attacks.projection import project_and_clip, uphill
 from advlab.attacks.square import square
 from advlab.core.adapter import Model
 from advlab.core.contract import attack, splits_its_own_passes

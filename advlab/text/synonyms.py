@@ -1,7 +1,9 @@
-"""The lecture's synonym attack (§12.4): greedily swap words for their synonyms."""
+"""The public synonym attack (§12.4). The algorithm is in algorithms/synonyms.py."""
 
+import copy
 from collections.abc import Callable, Iterable
 
+from advlab.algorithms.synonyms import greedy as plain_greedy
 from advlab.text import edits
 from advlab.text.editor import LEAST_GAIN, Draft, Result, drafts_of
 from advlab.text.querying import Classify, Labels, TextClassifier
@@ -34,13 +36,23 @@ def greedy(
     The score is the log odds of P(true label), which falls whenever P does, but does not round
     to 1 for a confident model. With a target, it is that of 1 - P(target).
     """
-    while not draft.fooled and (swaps := candidates(draft)[: draft.queries_left]):
-        rewrites = [draft.text_with(swap) for swap in swaps]  # §12.4: one more word swapped
-        logits = classifier(rewrites).tolist()  # §12.1: text is discrete, so try each for real
-        draft.queries += len(rewrites)
-        scores = [draft.score_of(z) for z in logits]  # §12.4: P(true label) after each swap
-        best = scores.index(min(scores))  # §12.4: the swap that lowers it most
-        if scores[best] > draft.score - LEAST_GAIN:
-            break  # no swap helps: the attack fails
-        draft.make(swaps[best], logits[best])
-    return draft.result()
+    queries = draft.queries
+
+    def one_swap_away(current: Draft) -> list[Draft]:
+        nonlocal queries
+        current.queries = queries
+        swaps = candidates(current)[: current.queries_left]
+        queries = current.queries + len(swaps)  # finding the candidates may cost a query too
+        if not swaps:
+            return []
+        answers = classifier([current.text_with(swap) for swap in swaps]).tolist()
+        drafts = []
+        for swap, logits in zip(swaps, answers, strict=True):
+            swapped = copy.copy(current)
+            swapped.make(swap, logits)
+            drafts.append(swapped)
+        return drafts
+
+    last = plain_greedy(draft, one_swap_away, LEAST_GAIN)
+    last.queries = queries
+    return last.result()
