@@ -11,11 +11,12 @@ from advlab.attacks.projection import uphill
 from advlab.core import checks
 from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.answers import InputForm
-from advlab.core.eval_mode import EvalMode
+from advlab.core.eval_mode import EvalMode, safe_from_ctrl_c
 from advlab.core.rows import chunks
 from advlab.core.seeds import Random, seed_for
 
 
+@safe_from_ctrl_c
 def adversarial_loss(
     model: nn.Module, x: Tensor, y: Tensor, *, eps: float, steps: int, norm: str = "linf"
 ) -> Tensor:
@@ -33,6 +34,7 @@ def adversarial_loss(
     return F.cross_entropy(logits(x_adv), y)
 
 
+@safe_from_ctrl_c
 @torch.inference_mode(False)
 @torch.enable_grad()
 def match_features(

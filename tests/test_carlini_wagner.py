@@ -82,6 +82,13 @@ def test_l0_is_near_the_fewest_pixels_by_brute_force(box):
     assert (found == fewest).float().mean() >= 0.8
 
 
+def test_l0_keeps_the_pixel_that_does_most_not_those_that_move_most():
+    """The margin is 4. The first pixel can move only by 0.1, which gains 3; any other gains 1.2."""
+    model = linear([[0] * 5, [30, 1.2, 1.2, 1.2, 1.2]], [27 + 4, 0])
+    x, y = torch.tensor([[0.9, 0, 0, 0, 0]]), torch.tensor([0])
+    assert sizes("l0", model, x, y).item() == 2
+
+
 def test_linf_with_the_penalty_of_the_paper():
     model, x, y = random_linear(20, (30,), classes=2)
     exact = exact_distance(model, x, y, "linf")
@@ -134,7 +141,7 @@ def test_objectives_have_their_formulas():
 
 
 @every_norm
-@pytest.mark.parametrize("scale", [0.01, 1000])
+@pytest.mark.parametrize("scale", [0.01, 1000, 100_000])
 def test_the_scale_of_the_logits_does_not_matter(norm, scale):
     model, x, y = lin()
     scaled = sizes(norm, lambda p: scale * model(p), x, y)

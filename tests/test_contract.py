@@ -101,8 +101,14 @@ def check_output(attack, model, x, y, x_adv, target=None):
 
 def test_the_table_has_every_attack():
     guarded = {name for name in advlab.__all__ if hasattr(getattr(advlab, name), "__wrapped__")}
-    not_adversarial_batches = {"batch_size", "loss_gradient", "random_signs", "universal_patch"}
-    not_adversarial_batches.add("audit")
+    not_adversarial_batches = {
+        "audit",
+        "evaluate",
+        "batch_size",
+        "loss_gradient",
+        "random_signs",
+        "universal_patch",
+    }
     assert guarded - {row.name for row in ATTACKS} == not_adversarial_batches
 
 

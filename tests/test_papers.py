@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from toy import relu_network, two_basins
 
 import advlab
+from advlab.algorithms.carlini_wagner import search_c
 from advlab.attacks import carlini_wagner
 from advlab.core.judge import median
 from advlab.core.seeds import Random, derive, seed_for
@@ -84,6 +85,58 @@ def test_restarts_find_the_other_basin():
         success = advlab.evaluate(two_basins, x, y, x_adv).success_rate
         assert success == pytest.approx(1 - (1 - chance) ** restarts, abs=0.09)
     assert (advlab.pgd(two_basins, x, y, eps=0.1, random_start=False) > 0.5).all()
+
+
+def test_an_input_that_survives_every_restart_ends_at_its_highest_loss():
+    x, y = torch.full((200, 1), 0.5), torch.zeros(200).long()
+
+    def two_hills(x):
+        """Never fooled. The hill at 0.4 is higher than that at 0.6, and as wide."""
+        offset = x[:, 0] - 0.5
+        return torch.stack([9 + 0 * offset, 20 * offset.abs() - 10 * offset], 1)
+
+    on_the_higher = advlab.pgd(two_hills, x, y, eps=0.1, restarts=5) < 0.5
+    assert on_the_higher.float().mean() == pytest.approx(1 - 0.5**5, abs=0.05)
+
+
+@pytest.mark.parametrize("options", [{}, {"early_stop": True}, {"restarts": 3}])
+def test_a_loss_function_may_hold_a_row_for_each_input_however_the_batch_is_split(options):
+    model, x, y = relu_network()
+    target = (y + 1) % 4
+
+    def towards_the_target(logits, labels):
+        assert torch.equal(labels, y)
+        return -F.cross_entropy(logits, target, reduction="none")
+
+    options = options | {"eps": 0.1, "target": target}
+    with advlab.batch_size(5):
+        expected = advlab.pgd(model, x, y, **options)
+        assert torch.equal(advlab.pgd(model, x, y, loss=towards_the_target, **options), expected)
+
+
+def test_the_loss_of_trades():
+    model, x, y = relu_network()
+    clean = model(x).detach().softmax(1)
+    start = (x + 0.001 * Random(0, x).normal(*x.shape)).clamp(0, 1)
+
+    def divergence(logits, _y, clean=clean):
+        return F.kl_div(logits.log_softmax(1), clean, reduction="none").sum(1)
+
+    def one(row, first, p):
+        g = slope(lambda point: divergence(model(point[None]), None, p[None])[0], first)
+        return (first + 0.02 * g.sign()).clamp(row - 0.1, row + 0.1).clamp(0, 1)
+
+    found = advlab.pgd(model, x, y, eps=0.1, loss=divergence, steps=1, step_size=0.02, start=start)
+    same(found, map(one, x, start, clean))
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [(F.cross_entropy, 'reduction="none"'), (lambda z, y: z.detach()[:, 0], "no gradient")],
+)
+def test_an_unusable_loss_function_is_refused(loss, message):
+    with pytest.raises(ValueError, match=message):
+        advlab.pgd(*relu_network(), eps=0.1, loss=loss)
 
 
 @pytest.mark.parametrize(
@@ -177,21 +230,19 @@ def test_cw_l2_with_a_fixed_c(c, kappa):
     assert any(run is None for run in runs) == (c < 1)
 
 
-def test_cw_l2_raises_c_after_a_failure_and_lowers_it_after_a_success(monkeypatch):
-    """On a linear model the run with constant c succeeds exactly if c > 2 * margin / |w|^2."""
-    tried, solve = [], carlini_wagner.solve
-    monkeypatch.setattr(carlini_wagner, "solve", lambda *a: tried.append(a[3].item()) or solve(*a))
-    x, y = torch.full((1, 2), 0.5), torch.tensor([0])
-    for scale, constants in (0.0125, [0.1, 1, 10, 5.5, 3.25]), (2.5, [0.1, 0.05, 0.025, 0.0125]):
-        tried.clear()  # the thresholds are 3.2 * 0.8 and 0.016
+def test_the_search_raises_c_after_a_failure_and_lowers_it_after_a_success():
+    least = torch.tensor([2.56, 0.016])  # a run succeeds exactly if its c is above this
+    tried = [[], []]
 
-        def model(batch, scale=scale):
-            lead = scale * (3 * batch[:, 0] + 4 * batch[:, 1] - 4)
-            return torch.stack([0 * lead, lead * (1.25 if scale < 1 else 1)], 1)
+    def attempt(todo, c):
+        for row, constant in zip(todo.tolist(), c.tolist(), strict=True):
+            tried[row].append(constant)
+        return c[:, None], c.where(c > least[todo], torch.inf)
 
-        x_adv = advlab.cw_l2(model, x, y)
-        assert tried[: len(constants)] == pytest.approx(constants)
-        assert 0.1 <= (x_adv - x).norm() <= 0.103
+    best = search_c(attempt, torch.zeros(2, 1), torch.full((2,), 0.1), rounds=9)
+    assert tried[0] == pytest.approx([0.1, 1, 10, 5.5, 3.25, 2.125])
+    assert tried[1] == pytest.approx([0.1, 0.05, 0.025, 0.0125])
+    assert best[:, 0].tolist() == pytest.approx([3.25, 0.025])
 
 
 @seeds

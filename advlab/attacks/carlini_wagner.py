@@ -145,8 +145,9 @@ def cw_l2(
             box=box,
         )
 
-    # Once c is large enough, the margin's minimum lies on the boundary. Any other moves on with c.
-    factor = 2 if objective == "f6" else 1.2
+    # Once c is large enough, the margin's minimum lies on the boundary. That of any other
+    # objective moves on with c, so every round is needed.
+    factor = 2 if objective == "f6" else 1
     return search_c(attempt, x, linear.first_c(), rounds, factor)
 
 

@@ -6,12 +6,14 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.adapter import Model, adapted, input_gradient
+from advlab.core.eval_mode import safe_from_ctrl_c
 from advlab.core.goal import Goal
 from advlab.core.options import Transform
 from advlab.core.rows import chunks
 from advlab.core.seeds import Random, global_generator, seed_for
 
 
+@safe_from_ctrl_c
 @torch.inference_mode(False)
 @torch.enable_grad()
 def universal_patch(

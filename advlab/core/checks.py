@@ -22,7 +22,9 @@ def images(x: Any, name: str = "x") -> Tensor:
         raise ValueError(
             f"{name} has shape {tuple(x.shape)}; pass a batch (N, ...): {name}[None] for one input"
         )
-    x = x.detach().float() if x.dtype in (torch.float16, torch.bfloat16) else x.detach()
+    x = x.detach()
+    if x.dtype in (torch.float16, torch.bfloat16):
+        x = x.float()
     low, high = (bound.item() for bound in x.aminmax()) if len(x) else (0, 1)
     if math.isnan(low):
         raise ValueError(f"{name} contains NaN; pass finite values in [0, 1]")
@@ -89,7 +91,8 @@ def labels(y: Any, x: Tensor, name: str = "y") -> Tensor:
 def targets(target: Any, x: Tensor, y: Tensor) -> Tensor:
     """Return one target class for each row; a single class applies to all rows."""
     target = labels(target, x, "target")
-    if (same := (target == y).nonzero()).numel():
+    same = (target == y).nonzero()
+    if len(same):
         raise ValueError(
             f"target equals the true label y in row {same[0].item()}; "
             "choose another class, such as (y + 1) % classes, or leave that row out"

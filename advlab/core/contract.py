@@ -19,6 +19,7 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.adapter import adapted
+from advlab.core.eval_mode import safe_from_ctrl_c
 from advlab.core.goal import BatchLoss
 from advlab.core.options import Between, OptionRule
 from advlab.core.oracle import Oracle
@@ -37,13 +38,15 @@ def attack(body: Body) -> Body:
     types = get_type_hints(body, include_extras=True)
 
     @functools.wraps(body)
+    @safe_from_ctrl_c
     def guarded(*args: Any, **options: Any) -> Tensor:
         if len(args) > 3:
             example = f"{body.__name__}(..., x, y, {named[0].name}={args[3]!r:.20})"
             raise ValueError(f"options are passed by name, as in {example}")
         if len(args) < 3:
             bound = signature.bind(*args, **options)
-            args, options = bound.args, bound.kwargs
+            args = bound.args
+            options = bound.kwargs
         model, given, y = args
         if isinstance(model, Oracle) != black_box:
             fix = "wrap it: advlab.Oracle(model)" if black_box else "pass the model itself"
@@ -51,7 +54,10 @@ def attack(body: Body) -> Body:
         with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
             x = checks.images(given).clamp(0, 1).contiguous()
             y = checks.labels(y, x)
-            checked = {k: _checked(v, k, types.get(k), x, y) for k, v in options.items()}
+            checked = {
+                name: _checked(value, name, types.get(name), x, y)
+                for name, value in options.items()
+            }
             options = defaults | checked
             if "seed" in options:
                 options["seed"] = seed_for(x, options["seed"])
@@ -63,7 +69,8 @@ def attack(body: Body) -> Body:
                 stack.enter_context(model.attacked(x, seed, y=y, target=target))
             elif len(x):
                 model = stack.enter_context(adapted(model, x, seed=seed, y=y, target=target))
-            return _as_given(_in_chunks(body, model, x, y, options), x, given, "eps" in options)
+            x_adv = _in_chunks(body, model, x, y, options)
+            return _as_given(x_adv, x, given, has_budget="eps" in options)
 
     return cast(Body, guarded)
 

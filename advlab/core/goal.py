@@ -32,6 +32,11 @@ def flat_gradients_expected() -> Iterator[None]:
         _WARNS.reset(token)
 
 
+def warn_of_gradient(message: str) -> None:
+    if _WARNS.get():
+        warnings.warn(message, VanishedGradientWarning, stacklevel=3)
+
+
 def margin(logits: Tensor, label: Tensor) -> Tensor:
     """Z_label - max over i != label of Z_i: positive exactly when `label` is predicted."""
     return carlini_wagner.margin(logits, label.flatten())
@@ -130,13 +135,11 @@ class Goal:
 
     def warn_if_flat(self, g: Tensor, logits: Tensor) -> None:
         """Report gradients that are exactly zero. Only an attack's first gradient is looked at."""
-        if not (next(self._first, False) and _WARNS.get()):
+        if not next(self._first, False):
             return
-        steepness = g.flatten(1).abs().amax(1)
-        if steepness.min().item() == 0 and ((steepness == 0) & ~self.reached(logits)).any():
-            warnings.warn(
+        flat = g.flatten(1).abs().amax(1) == 0
+        if flat.any() and not self.reached(logits)[flat].all():
+            warn_of_gradient(
                 "the gradient is exactly zero for some inputs, so the attack cannot move them and "
-                "its failure shows no robustness; try loss='margin' or advlab.audit",
-                VanishedGradientWarning,
-                stacklevel=2,
+                "its failure shows no robustness; try loss='margin' or advlab.audit"
             )

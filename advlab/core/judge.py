@@ -1,6 +1,7 @@
 """One judge for every attack (lecture 8.1)."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from advlab.core import checks
 from advlab.core.adapter import Model, adapted
+from advlab.core.eval_mode import safe_from_ctrl_c
 from advlab.core.goal import Goal
 from advlab.core.rows import SIZES, chunks, size
 
@@ -55,8 +57,10 @@ class Outcome:
 
     def __repr__(self) -> str:
         fooled = f"{int(self.success.sum())} of {len(self.x)} fooled, accuracy {self.accuracy:.3f}"
-        sizes = f", median Linf {self.median_size('linf'):.3g} and L2 {self.median_size('l2'):.3g}"
-        return f"Outcome({fooled}{sizes if self.success.any() else ''})"
+        if not self.success.any():
+            return f"Outcome({fooled})"
+        sizes = f"median Linf {self.median_size('linf'):.3g} and L2 {self.median_size('l2'):.3g}"
+        return f"Outcome({fooled}, {sizes})"
 
     @property
     def accuracy(self) -> Rate:
@@ -92,6 +96,7 @@ def median(values: Tensor) -> float:
     return (ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]).item() / 2
 
 
+@safe_from_ctrl_c
 def evaluate(
     model: Model,
     x: Tensor,
@@ -107,8 +112,8 @@ def evaluate(
     Args:
         target: The class that counts as a success, or one for each input. By default any wrong
             class does.
-        eps: The attack's budget, or one for each input. If it is given, an input that moved
-            further raises a ValueError. One that leaves [0, 1] always does.
+        eps: The attack's budget, or one for each input. An input that moved further raises
+            a ValueError, as one outside [0, 1] does. By default the budget is not checked.
         norm: How `eps` is measured: "linf" (the default), "l2", "l1" or "l0".
     """
     x = checks.images(x)
@@ -118,11 +123,21 @@ def evaluate(
         require_within_budget(x, x_adv, eps, norm)
     y = checks.labels(y, x)
     goal = Goal(y, None if target is None else checks.targets(target, x, y))
-    logits = logits_of(model, x_adv, like=x, y=y, target=goal.target)
+    with ExitStack() as stack:
+        if len(x):
+            model = stack.enter_context(adapted(model, x, gradients=False, y=y, target=goal.target))
+        logits = logits_of(model, x_adv)
+        clean_logits = logits if torch.equal(x, x_adv) else logits_of(model, x)
     prediction = logits.argmax(1)
-    correct = prediction == y
-    was_correct = correct if torch.equal(x, x_adv) else logits_of(model, x).argmax(1) == y
-    return Outcome(x, x_adv, logits, prediction, correct, goal.met_by(prediction), was_correct)
+    return Outcome(
+        x=x,
+        x_adv=x_adv,
+        logits=logits,
+        prediction=prediction,
+        correct=prediction == y,
+        success=goal.met_by(prediction),
+        was_correct=clean_logits.argmax(1) == y,
+    )
 
 
 def require_within_budget(x: Tensor, x_adv: Tensor, eps: float | Tensor, norm: str) -> None:
@@ -148,6 +163,7 @@ def require_within_budget(x: Tensor, x_adv: Tensor, eps: float | Tensor, norm: s
         )
 
 
+@safe_from_ctrl_c
 def logits_of(
     model: Model, x: Tensor, like: Tensor | None = None, **labels: Tensor | None
 ) -> Tensor:

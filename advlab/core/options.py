@@ -40,7 +40,6 @@ Count = Annotated[int, Between(1)]
 Amount = Annotated[float, Between(0)]
 Scale = Annotated[float, Between(1e-12)]  # above 0, so that one can divide by it
 Share = Annotated[float, Between(0, 1)]
-AtLeastOne = Count
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from advlab.attacks.gradient import project_and_clip, uphill
+from advlab.attacks.projection import project_and_clip, uphill
 from advlab.core.adapter import Adapter, Model, adapted, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
