@@ -94,7 +94,7 @@ def compare(shape: tuple[int, int, int, int], rounds: int) -> dict[str, float]:
     plain = copy.deepcopy(ours)
     our_attack = partial(advlab.pgd, ours, eps=EPS, steps=PGD_STEPS)
     their_attack = torchattacks.PGD(theirs, EPS, 2.5 * EPS / PGD_STEPS, PGD_STEPS)
-    jobs = {
+    jobs: dict[str, Callable[[], None]] = {
         "advlab": training_step(ours, our_attack, x, y),
         "torchattacks": training_step(theirs, their_attack, x, y),
         "plain": training_step(plain, partial(plain_attack, plain), x, y),
