@@ -62,8 +62,15 @@ def test_a_file_that_appears_while_we_write_is_kept(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", [PermissionError(13, "locked"), KeyboardInterrupt()])
-@pytest.mark.parametrize("method", ["write_bytes", "replace"])
-@pytest.mark.parametrize("step", range(3))
+@pytest.mark.parametrize(
+    "method, step",
+    [
+        *(("write_bytes", step) for step in range(3)),
+        ("rename", 0),  # of the new file
+        ("replace", 0),  # of the two old ones
+        ("replace", 1),
+    ],
+)
 def test_a_fault_at_any_step_changes_nothing_and_blocks_no_retry(
     tmp_path, monkeypatch, fault, method, step
 ):
@@ -134,18 +141,18 @@ def test_runs_that_end_together_each_keep_their_result(tmp_path, monkeypatch):
     """All of them have chosen the same names, and checked them, before the first one writes."""
     runs = 4
     together, waited = threading.Barrier(runs), set()
-    claim = files._claim
+    move = files._move_if_free
 
-    def claim_together(path):
+    def move_together(draft, path):
         if threading.get_ident() not in waited:
             waited.add(threading.get_ident())
             together.wait(60)
-        return claim(path)
+        return move(draft, path)
 
     def finish(run):
         return files.write_numbered(tmp_path, "audit", {".json": run, ".html": run})
 
-    monkeypatch.setattr(files, "_claim", claim_together)
+    monkeypatch.setattr(files, "_move_if_free", move_together)
     with ThreadPoolExecutor(runs) as pool:
         written = dict(zip("abcd", pool.map(finish, "abcd"), strict=True))
     assert len(contents(tmp_path)) == 2 * runs

@@ -153,44 +153,49 @@ def _try_writing_in(folder: Path) -> None:
 
 def _put_in_place(drafts: Mapping[Path, Path], stale: list[Path], kind: Kind | None) -> None:
     """Give the drafts their names. After a locked file or Ctrl-C, put back what was there."""
-    claimed: list[Path] = []
     backups: dict[Path, Path] = {}
     try:
         for path in [*drafts, *stale]:
             with _explained(path):
-                if path in drafts and _claim(path):
-                    claimed.append(path)
+                if path in drafts and _move_if_free(drafts[path], path):
                     continue
                 _check_replaceable(path, kind)  # again, since writing the drafts took time
                 backups[path] = _temporary_in(path.parent)
                 shutil.copy2(path, backups[path])
+        for path in backups:
+            with _explained(path):
                 if path in drafts:
                     shutil.copymode(path, drafts[path])
-        for path, draft in drafts.items():
-            with _explained(path):
-                draft.replace(path)
-        for path in stale:
-            with _explained(path):
-                path.unlink()
+                    drafts[path].replace(path)
+                else:
+                    path.unlink()
     except BaseException:
-        for path in claimed:
-            path.unlink()
-        for path, backup in backups.items():
-            replaced = path in drafts and not drafts[path].exists()
-            if replaced or not path.exists():
-                backup.replace(path)
+        moved = [path for path, draft in drafts.items() if not draft.exists()]
+        removed = [path for path in stale if path in backups and not path.exists()]
+        for path in moved + removed:
+            if path in backups:
+                backups[path].replace(path)
+            else:
+                path.unlink()
         raise
     finally:
         for backup in backups.values():
             backup.unlink(missing_ok=True)
 
 
-def _claim(path: Path) -> bool:
-    """Make an empty file if the name is free. Of two runs that try at once, only one succeeds."""
+def _move_if_free(draft: Path, path: Path) -> bool:
+    """Whether the name was free. Of two runs that try for it at once, only one gets it."""
+    claimed = False
     try:
-        path.touch(exist_ok=False)
+        if os.name != "nt":  # Windows refuses to rename onto a file, but the others replace it
+            path.touch(exist_ok=False)
+            claimed = True
+        draft.rename(path)
     except FileExistsError:
         return False
+    finally:
+        if claimed and draft.exists():
+            path.unlink()
     return True
 
 
