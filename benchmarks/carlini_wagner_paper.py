@@ -25,11 +25,23 @@ PAPER = {
 def load_network(weights: Path) -> Model:
     """The paper's MNIST architecture, from an .npz of its 14 arrays in layer order."""
     network = nn.Sequential(
-        nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.MaxPool2d(2), nn.ReLU(),
-        nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.MaxPool2d(2), nn.ReLU(),
-        nn.Flatten(), nn.Linear(1024, 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU(),
+        nn.Conv2d(1, 32, 3),
+        nn.ReLU(),
+        nn.Conv2d(32, 32, 3),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Conv2d(32, 64, 3),
+        nn.ReLU(),
+        nn.Conv2d(64, 64, 3),
+        nn.MaxPool2d(2),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Linear(1024, 200),
+        nn.ReLU(),
+        nn.Linear(200, 200),
+        nn.ReLU(),
         nn.Linear(200, 10),
-    )  # fmt: skip
+    )
     with np.load(weights, allow_pickle=False) as file:
         arrays = [torch.from_numpy(array) for array in file.values()]
     if [array.shape for array in arrays] != [p.shape for p in network.parameters()]:
@@ -54,7 +66,8 @@ def main() -> None:
     args = parser.parse_args()
     checks.count(args.images, "--images", 1)
     torch.set_num_threads(1)
-    model, (x, y) = load_network(args.weights), load_mnist(args.mnist, "test", args.images)
+    model = load_network(args.weights)
+    x, y = load_mnist(args.mnist, "test", args.images)
     target = random_targets(y, 10)
 
     def judge(norm: str, name: str, x_adv: Tensor) -> None:

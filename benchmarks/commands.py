@@ -23,11 +23,17 @@ def unit_seconds() -> float:
     """20,000 input gradients of a plain 10,000-parameter CNN, on one thread, 500 at a time."""
     torch.set_num_threads(1)
     network = nn.Sequential(
-        nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Flatten(), nn.Linear(512, 10),
-    )  # fmt: skip
-    x, y = torch.rand(500, 1, 16, 16, requires_grad=True), torch.randint(10, (500,))
+        nn.Conv2d(1, 16, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(16, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(512, 10),
+    )
+    x = torch.rand(500, 1, 16, 16, requires_grad=True)
+    y = torch.randint(10, (500,))
     times = []
     for _ in range(5):
         began = time.perf_counter()
@@ -43,8 +49,11 @@ def timed(command: str, folder: str) -> tuple[float, str]:
     began = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "advlab", *command.split()],
-        cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
-    )  # fmt: skip
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) != int("homework check" in command):  # all TODO gives 1
         raise RuntimeError(f"advlab {command} failed")
@@ -63,7 +72,8 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
-    only, unit = parser.parse_args().only, unit_seconds()
+    only = parser.parse_args().only
+    unit = unit_seconds()
     rows: list[list[Cell]] = []
     with tempfile.TemporaryDirectory() as folder:
         for group in only:

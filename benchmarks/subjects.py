@@ -24,9 +24,15 @@ def mnist(folder: Path) -> Task:
 
     def network() -> nn.Module:
         return nn.Sequential(
-            nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU(),
-            nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10),
-        )  # fmt: skip
+            nn.Conv2d(1, 16, 4, 2, 1),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 4, 2, 1),
+            nn.ReLU(),
+            nn.Flatten(),
+            nn.Linear(1568, 100),
+            nn.ReLU(),
+            nn.Linear(100, 10),
+        )
 
     model = models.train("MNIST network", network, *load_mnist(folder, "train"), 0, epochs=2)
     return _task("mnist", model, *load_mnist(folder, "test", 2000), eps=0.1, classes=10)
@@ -42,7 +48,8 @@ def resnet18(photos: Path) -> Task:
     model = normalized(network, config["mean"], config["std"]).eval()
     paths = sorted(path for path in photos.iterdir() if path.suffix in (".png", ".jpg"))
     images = [torch.tensor(np.array(Image.open(p).convert("RGB"))).permute(2, 0, 1) for p in paths]
-    random, crops = Random(0), []
+    random = Random(0)
+    crops = []
     for i in range(40):
         image = images[i % len(images)]
         top, left = (int(random.integers(side - 223, 1)) for side in image.shape[1:])

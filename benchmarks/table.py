@@ -22,15 +22,24 @@ class Race:
     batch: int
     results: Mapping[str, Result]
 
+    @property
+    def ours(self) -> Result:
+        return self.results["advlab"]
+
+    @property
+    def theirs(self) -> Result:
+        """The result of the fastest peer that did the job."""
+        return self.results[self.rival or ""]
+
     def counts(self, peer: Result) -> bool:
         """Whether a peer did the job. One that was stopped counts with its time so far."""
-        ours = self.results["advlab"]
-        too_far = not self.case.bounded and peer.distance > FURTHEST * ours.distance
-        return peer.stopped or not (peer.problem or too_far or peer.success < ours.success / 2)
+        too_far = not self.case.bounded and peer.distance > FURTHEST * self.ours.distance
+        too_weak = peer.success < self.ours.success / 2
+        return peer.stopped or not (peer.problem or too_far or too_weak)
 
     @property
     def rival(self) -> str | None:
-        if self.results["advlab"].problem:  # there is no time to compare with
+        if self.ours.problem:  # there is no time to compare with
             return None
         peers = [name for name in self.results if name not in ("advlab", BARE)]
         valid = [name for name in peers if self.counts(self.results[name])]
@@ -38,8 +47,8 @@ class Race:
 
     def ratio(self, measure: str) -> float:
         """The rival's seconds or distance, over ours."""
-        theirs, ours = (getattr(self.results[n], measure) for n in (self.rival or "", "advlab"))
-        return theirs / ours if ours else math.nan
+        ours = getattr(self.ours, measure)
+        return getattr(self.theirs, measure) / ours if ours else math.nan
 
 
 def every_run(races: Sequence[Race]) -> str:
@@ -54,28 +63,40 @@ def every_run(races: Sequence[Race]) -> str:
 
 
 def summary(races: Sequence[Race]) -> str:
-    """A row for each attack: geometric means, with the range over models and batch sizes."""
-    columns = ["attack", "fastest peer", "its time / ours", "on one input", "on ResNet-18"]
-    table = Table("", [*columns, "our success - its", "its distance / ours"], [])
+    """A row for each attack. A ratio is the geometric mean over models and batch sizes."""
+    columns = [
+        "attack",
+        "fastest peer",
+        "its time / ours, on batches",
+        "on one input",
+        "on ResNet-18",
+        "our success - its, at worst",
+        "its distance / ours",
+    ]
+    table = Table("", columns, [])
     for name, all_runs in groupby(races, lambda race: race.case.name):
-        if not (runs := [race for race in all_runs if race.rival]):
+        runs = [race for race in all_runs if race.rival]
+        if not runs:
             table.add(name, "none did the job", *["-"] * 5)
             continue
-        small = [race for race in runs if race.subject != "resnet18"]
         large = [race for race in runs if race.subject == "resnet18"]
-        groups = [r for r in small if r.batch > 1], [r for r in small if r.batch == 1]
-        speeds = [[r.ratio("seconds") for r in g] for g in (*groups, large)]
-        judged = [race for race in groups[0] if not race.results[race.rival or ""].stopped]
-        gains = [r.results["advlab"].success - r.results[r.rival or ""].success for r in judged]
-        distances = [] if runs[0].case.bounded else [race.ratio("distance") for race in judged]
-        peers = ", ".join(sorted({race.rival or "" for race in runs}))
-        success = f"{min(gains):+.2f} to {max(gains):+.2f}" if gains else "-"
-        table.add(name, peers, *map(_mean_and_range, speeds), success, _mean_and_range(distances))
+        batches = [race for race in runs if race not in large and race.batch > 1]
+        singles = [race for race in runs if race not in large and race.batch == 1]
+        finished = [race for race in batches if not race.theirs.stopped]
+        gains = [race.ours.success - race.theirs.success for race in finished]
+        table.add(
+            name,
+            ", ".join(sorted({race.rival or "" for race in runs})),
+            _mean(batches, "seconds"),
+            _mean(singles, "seconds"),
+            _mean(large, "seconds"),
+            f"{min(gains):+.2f}" if gains else "-",
+            "-" if runs[0].case.bounded else _mean(finished, "distance"),
+        )
     return markdown(table)
 
 
-def _mean_and_range(ratios: Sequence[float]) -> str:
-    if not (known := [ratio for ratio in ratios if ratio > 0]):
-        return "-"
-    spread = f" ({min(known):.3g} to {max(known):.3g})" if len(known) > 1 else ""
-    return f"{statistics.geometric_mean(known):.3g}{spread}"
+def _mean(races: Sequence[Race], measure: str) -> str:
+    ratios = [race.ratio(measure) for race in races]
+    known = [ratio for ratio in ratios if ratio > 0]
+    return f"{statistics.geometric_mean(known):.3g}" if known else "-"

@@ -69,9 +69,17 @@ def art_zoo(task: Task) -> Tensor:
     """ART's ZOO reads probabilities and has no eps; its defaults fool almost nothing here."""
     model = for_art(replace(task, model=nn.Sequential(task.model, nn.Softmax(1))))
     attack = evasion.ZooAttack(
-        model, learning_rate=0.1, max_iter=ROUNDS, initial_const=10, abort_early=False,
-        use_resize=False, use_importance=False, nb_parallel=PAIRS, variable_h=0.01, verbose=False,
-    )  # fmt: skip
+        model,
+        learning_rate=0.1,
+        max_iter=ROUNDS,
+        initial_const=10,
+        abort_early=False,
+        use_resize=False,
+        use_importance=False,
+        nb_parallel=PAIRS,
+        variable_h=0.01,
+        verbose=False,
+    )
     return generate(attack, task)
 
 

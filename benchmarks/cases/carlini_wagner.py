@@ -40,16 +40,26 @@ def torchattacks_l2(task: Task) -> Tensor:
 
 def adv_lib_l2(task: Task) -> Tensor:
     return carlini_wagner_l2(
-        task.model, task.x, task.y, learning_rate=rate(task), initial_const=first_c(task),
-        binary_search_steps=ROUNDS, max_iterations=STEPS,
-    )  # fmt: skip
+        task.model,
+        task.x,
+        task.y,
+        learning_rate=rate(task),
+        initial_const=first_c(task),
+        binary_search_steps=ROUNDS,
+        max_iterations=STEPS,
+    )
 
 
 def adv_lib_linf(task: Task) -> Tensor:
     return carlini_wagner_linf(
-        task.model, task.x, task.y, learning_rate=rate(task), max_iterations=100,
-        initial_const=0.01, const_factor=4,
-    )  # fmt: skip
+        task.model,
+        task.x,
+        task.y,
+        learning_rate=rate(task),
+        max_iterations=100,
+        initial_const=0.01,
+        const_factor=4,
+    )
 
 
 def art(method: type, task: Task, **settings: float) -> Tensor:
@@ -103,8 +113,12 @@ CASES = [
         {
             "advlab": lambda task: advlab.cw_linf(task.model, task.x, task.y),
             "ART": lambda task: art(
-                CarliniLInfMethod, task, learning_rate=rate(task), max_iter=30,
-                initial_const=0.01, const_factor=4,
+                CarliniLInfMethod,
+                task,
+                learning_rate=rate(task),
+                max_iter=30,
+                initial_const=0.01,
+                const_factor=4,
             ),
             "adv-lib": adv_lib_linf,
         },
@@ -122,4 +136,4 @@ CASES = [
         },
         BATCHES,
     ),
-]  # fmt: skip
+]

@@ -32,9 +32,14 @@ def step(task: Task) -> float:
 
 def art_pgd(t: Task) -> Tensor:
     attack = evasion.ProjectedGradientDescent(
-        for_art(t), eps=t.eps, eps_step=step(t), max_iter=STEPS, num_random_init=1,
-        batch_size=len(t.x), verbose=False,
-    )  # fmt: skip
+        for_art(t),
+        eps=t.eps,
+        eps_step=step(t),
+        max_iter=STEPS,
+        num_random_init=1,
+        batch_size=len(t.x),
+        verbose=False,
+    )
     return attack.generate(t.x.numpy(), t.y.numpy())
 
 
