@@ -176,3 +176,13 @@ def test_progress_is_shown_without_tqdm_too(arguments, monkeypatch, capsys):
     command.main(arguments)
     shown = capsys.readouterr().err
     assert "[attacks: 500/500 images]" in shown and "[checks: 2/2 images]" in shown
+
+
+def test_a_closed_pipe_loses_no_result(arguments, monkeypatch):
+    def closed(*_, **__):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(command, "print", closed, raising=False)
+    with pytest.raises(BrokenPipeError):
+        command.main([*arguments, "--save", "adv.npz"])
+    assert Path("audit.json").exists() and Path("adv.npz").exists()

@@ -19,7 +19,6 @@ from torch import nn
 from toy import relu_network
 
 import advlab
-from advlab.core.eval_mode import safe_from_ctrl_c
 
 NET, X, Y = relu_network(n=6, dtype=torch.float32)
 pytestmark = pytest.mark.filterwarnings("ignore::advlab.VanishedGradientWarning")
@@ -297,7 +296,7 @@ def history(kind, seed):
         way = draw.choice(["in turn", "in threads", "interrupted"])
         if way == "interrupted" and kind not in STATEFUL:
             with interrupted_at(draw.randrange(1, 600)):
-                safe_from_ctrl_c(outcome)(calls[0], given)
+                outcome(calls[0], given)
         if way == "in threads" and kind is not GrowsATable:  # which is not safe in threads itself
             outcomes = in_threads(calls, given)
         else:
@@ -353,7 +352,7 @@ def test_ctrl_c_at_any_moment_leaves_the_flags_as_they_were(call):
     assert len(entered) > 300
     for count in range(1, len(entered)):
         with interrupted_at(count):
-            safe_from_ctrl_c(call)(model)
+            call(model)
         assert [module.training for module in model.modules()] == flags, entered[count - 1]
     assert model.live.num_batches_tracked == 0
     assert not nn.modules.module._global_forward_pre_hooks

@@ -73,10 +73,11 @@ def main(argv: list[str]) -> int:
         )
     heading = wrap(f"Model: {network.name}\nData: {data.source}")
     tables = map(format_table, audit_page.tables(report))
-    print(wrap(str(report)), heading, *tables, sep="\n\n", flush=True)
-
-    _write(report, network, data, args)
-    shutil.rmtree(unfinished, ignore_errors=True)
+    try:
+        print(wrap(str(report)), heading, *tables, sep="\n\n", flush=True)
+    finally:  # a reader such as `head` may have closed the pipe
+        _write(report, network, data, args)
+        shutil.rmtree(unfinished, ignore_errors=True)
     least = args.min_accuracy
     if least is None or (report.conclusive and report.robust_accuracy >= least - SAME_SHARE):
         return 0
@@ -89,11 +90,12 @@ def _write(report: Audit, network: Network, data: Data, args: argparse.Namespace
         ".json": results.as_text(_summary(report, network, data)).encode(),
         ".html": _page(report, network, data),
     }
-    for path in files.write_numbered(args.out, "audit", contents):
-        progress(f"[wrote {path}]")
+    written = files.write_numbered(args.out, "audit", contents)
     if args.save:
         files.write({args.save: _arrays(report, data)}, SAVED)
-        progress(f"[wrote {args.save}]")
+        written.append(args.save)
+    for path in written:
+        progress(f"[wrote {path}]")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,7 +1,6 @@
 """The one adapter between a user's model and everything that attacks or judges it."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from advlab.core import answers
 from advlab.core.answers import InputForm, Model, Rounding
 from advlab.core.buffers import is_quantiser
 from advlab.core.eval_mode import EvalMode
-from advlab.core.goal import _WARNS, VanishedGradientWarning
+from advlab.core.goal import warn_of_gradient
 from advlab.core.gradient_traits import examine_gradient, moved_inside
 from advlab.core.rows import chunks, per_row
 from advlab.core.seeds import global_generator
@@ -129,13 +128,11 @@ def adapted(
     with EvalMode(model) as mode:
         traits = _examined(model, mode, x.detach(), gradients)
         answers.require_classes(traits.classes or math.inf, labels)
-        if traits.misleading and _WARNS.get():
-            warnings.warn(
+        if traits.misleading:
+            warn_of_gradient(
                 "the gradient explains less than half of how the model's answers change, as when "
                 "a part of it is detached or runs under no_grad, so an attack's failure shows no "
-                "robustness; try advlab.audit",
-                VanishedGradientWarning,
-                stacklevel=2,
+                "robustness; try advlab.audit"
             )
         least_classes = 2
         if traits.classes is None:
