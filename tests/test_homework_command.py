@@ -23,6 +23,7 @@ from homework_helpers import (  # noqa: F401
     with_first_lines,
 )
 
+import advlab
 from advlab.cli.homework import _secret, main
 from advlab.course import sources
 from advlab.course.homework import TASKS, confinement, contest, processes, source
@@ -478,3 +479,27 @@ def test_a_student_sees_that_their_digits_are_not_the_courses(monkeypatch, edit)
         monkeypatch.setattr(sources.load("adv_data"), *edit)
     warnings = contest.Contest().description()[1:]
     assert ["adv_data.py is edited" in line for line in warnings] == ([True] if edit else [])
+
+
+def test_the_baselines_are_our_attacks_and_our_best_search_does_not_reach_the_last():
+    public = contest.Contest()
+    x, y = public.images
+    first = public.surrogates[0]
+    fgsm, pgd, _, last = public.baselines.values()
+    assert public.fooled(advlab.fgsm(first, x, y, eps=contest.EPS)) == pytest.approx(fgsm, abs=0.01)
+    assert public.fooled(advlab.pgd(first, x, y, eps=contest.EPS)) == pytest.approx(pgd, abs=0.02)
+    best = advlab.transferable(public.surrogates, x, y, eps=contest.EPS)
+    assert public.fooled(best) < last - 3 * contest.SLACK
+
+
+def test_no_verdict_runs_the_algorithms_that_students_may_edit(monkeypatch):
+    monkeypatch.setattr(contest, "TRAINING_IMAGES", 20)
+    Path("homework.py").write_text(CORRECT + "\ndef transfer_hidden(m, x, y, eps): return x")
+    modules = set()
+    sys.setprofile(lambda frame, *_: modules.add(frame.f_globals.get("__name__", "")))
+    try:
+        main(["check", "homework.py", "--task", *(task for task in TASKS if task != "nes")])
+    finally:
+        sys.setprofile(None)
+    assert "advlab.course.homework.contest" in modules
+    assert [name for name in modules if name.startswith("advlab.algorithms")] == []

@@ -131,11 +131,12 @@ def test_moodle_in_chinese_needs_only_the_column():
         (helpers.canvas_sheet(CLASS), rows_of("Canvas", "2"), "--column .* 'Quiz .51.', 'Home"),
         (helpers.moodle_sheet(CLASS), rows_of("Moodle", "2.5"), "allows 2"),
         (helpers.moodle_sheet(CLASS), rows_of("Moodle", "two"), "'two' where a number"),
+        (helpers.moodle_sheet(CLASS, points="No,Yes"), rows_of("Moodle", "1"), "not a number"),
         (helpers.moodle_sheet(CLASS), rows_of("Moodle", "1") * 2, "two rows"),
         (helpers.moodle_sheet(CLASS * 2), rows_of("Moodle", "1"), "two rows for the id 301"),
         ("First name,Last name,Email address\nA,B,C\n", [], "Download grading worksheet"),
     ],
-    ids=["which column", "too many points", "no number", "graded twice", "listed twice", "other"],
+    ids=["column", "too many", "no number", "scale", "graded twice", "listed twice", "other"],
 )
 def test_what_could_put_a_wrong_grade_in_the_sheet_is_refused(sheet, rows, message):
     with pytest.raises(ValueError, match=message):

@@ -3,14 +3,15 @@
 import copy
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-import advlab
-from advlab.core.seeds import derive
+from advlab.core.seeds import Random, derive, seed_for
 from advlab.course import sources
 from advlab.course.homework.checks.trial import Solution, Trial
 
@@ -21,6 +22,7 @@ EPOCHS = 4
 LEARNING_RATE = 0.006
 BATCH = 64
 EPS = 0.06
+STEPS = 20  # of the baselines' PGD
 UNFAIR = 1.15  # the hardest baseline has this many times the student's eps
 SLACK = 0.015  # a random start or another step size moves a baseline by about this much
 
@@ -48,6 +50,21 @@ def _networks(role: str, seed: int, source: int | None = None) -> list[nn.Module
         models.train(f"{role} {number}", network, x, y, seed, **settings)
         for number, network in enumerate([models.cnn, models.other_cnn, models.mlp], 1)
     ]
+
+
+def _uphill(model: Callable[[Tensor], Tensor], point: Tensor, y: Tensor) -> Tensor:
+    point = point.detach().requires_grad_()
+    (g,) = torch.autograd.grad(F.cross_entropy(model(point), y, reduction="sum"), point)
+    return g.sign()
+
+
+def _pgd(model: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, eps: float) -> Tensor:
+    """As `advlab.pgd`. That runs advlab/algorithms/, where a student's edit would move a grade."""
+    point = Random(seed_for(x, 0), x).in_ball(x, eps, "linf")
+    for _ in range(STEPS):
+        point = point + 2.5 * eps / STEPS * _uphill(model, point, y)
+        point = point.clamp(x - eps, x + eps).clamp(0, 1)
+    return point
 
 
 def digits_checksum() -> float:
@@ -81,10 +98,10 @@ class Contest:
         first = self.surrogates[0]
         x, y = self.images
         attacks = {
-            "FGSM": advlab.fgsm(first, x, y, eps=EPS),
-            "PGD": advlab.pgd(first, x, y, eps=EPS),
-            "ensemble": advlab.pgd(ensemble, x, y, eps=EPS),
-            f"ensemble at {UNFAIR} eps": advlab.pgd(ensemble, x, y, eps=UNFAIR * EPS),
+            "FGSM": (x + EPS * _uphill(first, x, y)).clamp(0, 1),
+            "PGD": _pgd(first, x, y, EPS),
+            "ensemble": _pgd(ensemble, x, y, EPS),
+            f"ensemble at {UNFAIR} eps": _pgd(ensemble, x, y, UNFAIR * EPS),
         }
         return {name: self.fooled(x_adv) for name, x_adv in attacks.items()}
 

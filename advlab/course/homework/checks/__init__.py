@@ -1,4 +1,7 @@
-"""The check of each task but the contest. A check raises a Mistake if the solution is wrong."""
+"""The check of each task but the contest. A check raises a Mistake if the solution is wrong.
+
+No verdict rests on advlab/algorithms/, which students are invited to edit.
+"""
 
 from collections.abc import Callable
 from functools import partial

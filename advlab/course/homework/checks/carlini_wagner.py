@@ -4,10 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import advlab
 from advlab.core.rows import size
 from advlab.core.seeds import Random
-from advlab.course.homework.checks.toys import Toy, brief, images
+from advlab.course.homework.checks.toys import Toy, brief, images, margin
 from advlab.course.homework.checks.trial import Solution, Trial, explained, with_hint
 from advlab.course.homework.faults import Mistake
 
@@ -28,7 +27,7 @@ def check_margin(solution: Solution, random: Random) -> None:
 
 
 def _require_margins(solution: Solution, logits: Tensor, y: Tensor) -> None:
-    expected = advlab.margin(logits, y)
+    expected = margin(logits, y)
     true = F.one_hot(y, logits.shape[1])
     own = (logits * true).sum(1)
     trial = Trial.run(solution, expected, logits=logits, y=y)
@@ -36,7 +35,7 @@ def _require_margins(solution: Solution, logits: Tensor, y: Tensor) -> None:
     trial.suspect(own - (logits * (1 - true)).amax(1), MASKED)
     trial.suspect(own - logits.amax(1), "the maximum includes the true class")
     trial.suspect(expected.clamp_min(0), "the margin is clipped at 0; leave that to cw_l2")
-    trial.suspect(advlab.margin(logits.softmax(1), y), "it uses probabilities; use the logits")
+    trial.suspect(margin(logits.softmax(1), y), "it uses probabilities; use the logits")
     trial.forbid(trial.wrong, "the rival is the largest logit other than y's, in each row")
 
 
@@ -82,7 +81,7 @@ def _closest_points(solution: Solution, x: Tensor, offset: float, rounds: int = 
     trial = Trial.run(solution, nearest, model=model, x=x, y=y, steps=100, rounds=rounds)
     trial.require_box()
     distance = size(trial.got - x, "l2")
-    fooled = advlab.margin(model.peek(trial.got), y) < 1e-6 * model.peek(x).abs().amax(1)
+    fooled = margin(model.peek(trial.got), y) < 1e-6 * model.peek(x).abs().amax(1)
     shown = torch.cat([*model.shown, trial.got.flatten(1)])
 
     def forbid(rows: Tensor, hint: str) -> None:

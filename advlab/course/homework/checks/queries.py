@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import advlab
 from advlab.core.rows import per_row, size
 from advlab.core.seeds import Random
-from advlab.course.homework.checks.toys import images, linear, two_classes
+from advlab.course.homework.checks.toys import images, linear, margin, two_classes
 from advlab.course.homework.checks.trial import WRONG_SIGN, Solution, Trial, explained
 from advlab.course.homework.faults import Crash
 
@@ -109,8 +108,8 @@ def check_label_only(solution: Solution, random: Random) -> None:
     y = torch.tensor([0, 1, 0, 1])
     model = linear(images([1.0, -2, 3, -1]), -0.5 - int(random.integers(100)) / 100)
     start = x.roll(-1, 0)
-    here = advlab.margin(model.peek(x), y)
-    there = advlab.margin(model.peek(start), y)
+    here = margin(model.peek(x), y)
+    there = margin(model.peek(start), y)
     crossing = x + per_row(here / (here - there), x) * (start - x)
 
     def labels(points: Tensor) -> Tensor:
@@ -119,7 +118,7 @@ def check_label_only(solution: Solution, random: Random) -> None:
     trial = _by_queries(solution, labels, crossing, x=x, y=y, start=start, budget=12)
     trial.require_box()
     hint = "the result is still classified correctly; return the misclassified end of the interval"
-    trial.forbid(advlab.margin(model.peek(trial.got), y) > 1e-6, hint)
+    trial.forbid(margin(model.peek(trial.got), y) > 1e-6, hint)
 
     distance = size(trial.got - x, "l2")
     allowed = size(crossing - x, "l2") + size(start - x, "l2") / 100

@@ -60,6 +60,13 @@ def uphill(w: Tensor, y: Tensor) -> Tensor:
     return per_row(1.0 - 2 * y, w) * w.sign()
 
 
+def margin(logits: Tensor, y: Tensor) -> Tensor:
+    """The lead of the true class, from the two largest logits."""
+    first, second = logits.topk(2).values.T
+    own = logits[torch.arange(len(y)), y]
+    return own - torch.where(own == first, second, first)
+
+
 def images(*rows: list[float], random: Random | None = None) -> Tensor:
     """Tiny images of two lines each. `random` moves all pixels but 0 and 1, by up to 0.02."""
     x = torch.tensor(rows).view(len(rows), 1, 2, -1)

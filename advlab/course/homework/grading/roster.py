@@ -119,10 +119,13 @@ def _read_moodle(path: Path, sheet: sheets.Sheet, title: str | None) -> Roster:
         school_ids = _cells(sheet, cells, *SCHOOL_IDS)
         students.append(Student(cells, match[1], name, school_ids, is_late))
 
-    limit = sheet.column("Maximum grade") if in_english else column + 1
+    limit = sheet.column("Maximum grade", "Scale") if in_english else column + 1
     maximum = None
     if sheet.rows and limit is not None and limit < len(sheet.header):
-        maximum = sheets.number(sheet.rows[0][limit])
+        cell = sheet.rows[0][limit]
+        maximum = sheets.number(cell)
+        if maximum is None:
+            raise ValueError(f"{path}: the maximum grade is {cell!r}, and not a number of points")
     return Roster(path, "Moodle", sheet, students, column, maximum)
 
 
@@ -224,7 +227,7 @@ def filled(roster: Roster, rows: Sequence[Row]) -> tuple[str, int]:
             raise ValueError(f"{row.label} matches nobody in {roster.path}; mend its id")
         if student in grades:
             raise ValueError(f"{student.name} has two rows without a note; keep one")
-        grades[student] = _points(row, row.total) + _points(row, row.written)
+        grades[student] = _points(row, row.total) + _points(row, row.written or "0")
         roster.require_room_for(grades[student], f"{row.label} has")
 
     count = 0
@@ -241,7 +244,7 @@ def filled(roster: Roster, rows: Sequence[Row]) -> tuple[str, int]:
 
 
 def _points(row: Row, cell: str) -> float:
-    points = sheets.number(cell or "0")
+    points = sheets.number(cell)
     if points is None:
         raise ValueError(f"the row {row.label} has {cell!r} where a number of points should be")
     return points

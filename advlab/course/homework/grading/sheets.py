@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,6 +72,8 @@ def _table(path: Path, rows: list[list[str]], starts_with_mark: bool) -> Sheet:
 
 def number(text: str) -> float | None:
     """Points such as 9.75 or 9,75, or None for anything else."""
-    if not re.fullmatch(r"-?(\d+|\d*\.\d+|\d+,\d{1,2})", text.strip()):
+    try:
+        points = float(re.sub(r",(?=\d\d?$)", ".", text.strip()))
+    except ValueError:
         return None
-    return float(text.replace(",", "."))
+    return points if math.isfinite(points) else None
