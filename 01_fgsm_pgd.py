@@ -4,11 +4,12 @@
     python 01_fgsm_pgd.py --demo 3 --set eps=0.02     runs one, with a setting changed
 
 Each demo is a function. Its arguments are its settings, and their types only tell --set which
-values to accept. It writes its results to `page`, which is printed when the demo ends. A function
-below it draws the pictures and words the closing Notice; you can skip those.
+values to accept. It writes its results to `page`, which is printed when the demo ends. The
+functions named explain_... and draw_... only make pictures and words, so you can skip them.
 
 Images x have the shape (N, 1, 16, 16), with pixels from 0 (black) to 1 (white). y holds their
 digits. `page.seed` is 0 and `page.mnist` is None, unless you give --seed or --mnist.
+`models.load` gives a trained network, and an attack such as `advlab.pgd` gives the changed images.
 """
 
 import math

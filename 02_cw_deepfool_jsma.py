@@ -58,22 +58,22 @@ def constant_c(
     page: Page,
     c: Numbers = (0.01, 0.03, 0.1, 1, 100),  # the weights of f to try
     images: First = 100,  # how many test images
-    steps: Count = 200,  # of Adam, in one run
+    steps: Count = 200,  # of Adam, for each of these
     model: Name = "a",  # the network under attack
 ) -> None:
     """C&W minimises |x' - x|^2 + c * f(x'), where f is the margin. How large should c be?
 
     Algorithm: advlab/algorithms/carlini_wagner.py
     """
-    page.setup(threat=SMALLEST_L2, method=f"{steps} steps of Adam for each c; {ALL}")
+    page.setup(threat=SMALLEST_L2, method=f"{steps} steps of Adam for each fixed c; {ALL}")
     net = models.load(model, page.seed, page.mnist)
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
 
-    # First give all images the same c. Without one, C&W bisects a c for each image.
+    # First give all images the same c. Without one, C&W bisects a c for each, in several runs.
     found: dict[float | str, Tensor] = {}
     for constant in c:
         found[constant] = advlab.cw_l2(net, x, y, c=constant, steps=steps)
-    found["bisected"] = advlab.cw_l2(net, x, y, steps=steps)
+    found["bisected"] = advlab.cw_l2(net, x, y)
 
     table = page.table("C&W L2 for each c", "c")
     for name, x_adv in found.items():

@@ -4,11 +4,12 @@
     python 05_nonrobust_features.py --demo 1 --set block=0     runs one, with a setting changed
 
 Each demo is a function. Its arguments are its settings, and their types only tell --set which
-values to accept. It writes its results to `page`, which is printed when the demo ends. A function
-below it draws the pictures and words the closing Notice; you can skip those.
+values to accept. It writes its results to `page`, which is printed when the demo ends. The
+functions named explain_... and draw_... only make pictures and words, so you can skip them.
 
 Images x have the shape (N, 1, 16, 16), with pixels from 0 (black) to 1 (white). y holds their
 digits. `models.train(name, network, x, y, seed)` trains a new network on them in the ordinary way.
+`page.seed` is 0 and `page.mnist` is None, unless you give --seed or --mnist.
 """
 
 from functools import partial
