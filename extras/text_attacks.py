@@ -29,6 +29,7 @@ script = Script(
 GENERATED = 3000  # texts, if there is no --data
 MOST_TEXTS = 10_000  # that are used of a file
 MOST_CLASSES = 100
+HEADINGS = {"successes": "flipped", "success rate": "share flipped"}  # the meaning may change too
 PREPARING = threading.Lock()  # demos run side by side, and share the two models
 
 
@@ -119,15 +120,15 @@ def task_of(page: Page) -> Task:
 def show_results(page: Page, task: Task, runs: dict[str, list[text.Result]]) -> None:
     """A row for each run, and two examples from the last."""
     table = page.table(
-        "Success among the correct texts; edits and words of the successes", "attack"
+        "Flips among the correct texts; edits and words are those of the flips", "attack"
     )
     for name, results in runs.items():
         for column, value in statistics(results).items():
-            table[name, column] = value
+            table[name, HEADINGS.get(column, column)] = value
         page.record({f"success.{name}": success_rate(results)})
 
     last_run = list(runs.values())[-1]
-    flipped = [result for result in last_run if result.was_correct and result.success]
+    flipped = [result for result in last_run if result.flipped]
     for result in flipped[:2]:
         page.say(describe(result, task.names))
     page.say(CAVEAT)
@@ -212,7 +213,7 @@ def targeted(
     if classes <= 14:  # more would not fit the page
         headings = task.names if classes <= 7 else [name[:4] for name in task.names]
         page.table(
-            "Word CNN, combined edits: successes/attempts by source (row) and target (column)",
+            "Word CNN, combined edits: flipped/attacked by source (row) and target (column)",
             ["source", *headings],
             success_table(runs["word CNN, combined"], task.names),
         )
@@ -254,8 +255,9 @@ def untargeted(
     flips = statistics(runs["character CNN, HotFlip"])
     typos = statistics(runs["character CNN, blanking"])
     page.notice(
-        f"one gradient ranks every letter flip: HotFlip fools {flips['success rate']:.0%} with "
-        f"{flips['mean queries']:.0f} queries a text, the black-box search "
+        "one gradient ranks every change of a letter: "
+        f"HotFlip flips {flips['success rate']:.0%} "
+        f"with {flips['mean queries']:.0f} queries a text, the black-box search "
         f"{typos['success rate']:.0%} with {typos['mean queries']:.0f}."
     )
 

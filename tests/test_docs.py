@@ -45,6 +45,8 @@ def commands(page):
     text = page.read_text(encoding="utf-8")
     lines = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
     found = lines + re.findall(r"`((?:python|advlab) [^`\n]+)`", text)
+    if page.name.startswith(("lab", "exercises")):  # test_lab.py runs those with a student's code
+        found = [c for c in found if not re.search(r"--attack|03_\S+ --demo 5", c)]
     ours = r"python 0\d|python -m extras\.[a-z]|advlab (run \S|[a-z]+ .*-)"
     return [c for c in found if re.match(ours, c) and not re.search(r"\[|\b[A-Z]{3,}\b|\.\.\.", c)]
 

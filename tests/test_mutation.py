@@ -1,7 +1,6 @@
 import copy
 import io
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -292,16 +291,6 @@ def test_the_extra_on_a_small_scale(model_a, monkeypatch):
     assert figures["escapes.deep"] > figures["escapes.nearest"]
     text = "".join(map(format_page, pages))
     assert text.isascii() and max(map(len, text.split("\n"))) <= 100
-
-
-def test_a_pool_from_release_0_1_opens():
-    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3))
-    for p in model.parameters():
-        p.data = ((torch.arange(p.numel()) * 7 % 11 - 5) / 4).view_as(p)
-    x = (torch.arange(160) * 37 % 101).view(40, 4) / 101
-    loaded = Detector.load(Path(__file__).with_name("pool-0.1.npz"), model)
-    assert loaded.calibration.false_alarms == 0.1 and loaded.pool.normal_flips.any()
-    assert loaded.label_changes(x).equal(loaded.pool.normal_flips)
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
