@@ -391,20 +391,28 @@ def test_ctrl_c_during_grade_ends_a_students_endless_loop():
     assert has_ended(lifeline)
 
 
-@pytest.mark.parametrize("as_nobody", [False, True])
-def test_a_student_cannot_set_their_own_score_on_gradescope(monkeypatch, as_nobody):
-    if as_nobody and not confinement.can_become_nobody():
-        pytest.skip("needs root on Linux, as on Gradescope")
-    monkeypatch.setattr(confinement, "can_become_nobody", lambda: as_nobody)
-    results = Path("results/results.json").resolve()
+def forge(results):
     forgery = f"import json; json.dump({{'score': 13}}, open({str(results)!r}, 'w'))"
     Path("submission").mkdir()
     Path("submission/homework.py").write_text(forgery + "\n" + with_first_lines(fgsm=forgery))
-    tasks = ["--task", "fgsm", "margin", "cw_l2"]  # Adam imports much, also as nobody
-    main(["check", "submission", *tasks, "--timeout=30", "--gradescope", str(results)])
+    return ["check", "submission", "--timeout=30", f"--gradescope={results}"]
+
+
+def test_a_score_that_the_student_wrote_is_replaced_by_the_true_one(monkeypatch, tmp_path):
+    monkeypatch.setattr(confinement, "can_become_nobody", lambda: False)
+    results = tmp_path / "results.json"
+    main([*forge(results), "--task", "fgsm", "margin"])
+    assert json.loads(results.read_text())["score"] == 2
+
+
+@pytest.mark.skipif(not confinement.can_become_nobody(), reason="needs root on Linux")
+def test_on_gradescope_the_students_code_runs_as_another_user(python, tmp_path):
+    results = tmp_path / "results" / "results.json"
+    tasks = ["--task", "fgsm", "margin", "cw_l2"]  # Adam imports much, also as that user
+    python("-m", "advlab", "homework", *forge(results), *tasks, cwd=tmp_path)
     saved = json.loads(results.read_text())
-    assert saved["score"] == (2 if as_nobody else 3)
-    assert ("PermissionError" in saved["tests"][0]["output"]) == as_nobody
+    assert saved["score"] == 2
+    assert "PermissionError" in saved["tests"][0]["output"]
 
 
 def test_a_helper_that_hangs_leaves_gradescope_the_other_tasks():

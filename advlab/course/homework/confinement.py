@@ -123,6 +123,7 @@ def become_nobody(folder: Path) -> None:
         os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
     os.environ.update(HOME=str(folder), TMPDIR=str(folder))
     tempfile.tempdir = None
+    needed = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), __file__, str(folder)]
 
     libc = ctypes.CDLL(None)
     libc.prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0)
@@ -131,7 +132,6 @@ def become_nobody(folder: Path) -> None:
     os.setuid(NOBODY)
 
     # A Python under /root could no longer import anything. Only there, the right to read stays.
-    needed = [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), __file__, str(folder)]
     can_read = all(os.access(path, os.R_OK) for path in needed)
     kept = 0 if can_read else 1 << CAP_DAC_READ_SEARCH
     header = struct.pack("Ii", CAPABILITY_VERSION_3, 0)

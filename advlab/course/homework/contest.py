@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from advlab.core.seeds import Random, derive, seed_for
+from advlab.core.seeds import Random, derive
 from advlab.course import sources
 from advlab.course.homework.checks.trial import Solution, Trial
 
@@ -23,12 +23,15 @@ LEARNING_RATE = 0.006
 BATCH = 64
 EPS = 0.06
 STEPS = 20  # of the baselines' PGD
+STARTS = 3  # a baseline is the worst of these, so that its luck costs no student a point
 UNFAIR = 1.15  # the hardest baseline has this many times the student's eps
 SLACK = 0.015  # a random start or another step size moves a baseline by about this much
 
 # What the course's own files give. Students are invited to edit both, which moves the baselines.
 COURSE_DIGITS = 15.2848
 COURSE_WEIGHTS = [9930, 28218, 17098]
+
+Model = Callable[[Tensor], Tensor]
 
 _TRAINING = threading.Lock()  # a class is checked in threads
 
@@ -52,15 +55,15 @@ def _networks(role: str, seed: int, source: int | None = None) -> list[nn.Module
     ]
 
 
-def _uphill(model: Callable[[Tensor], Tensor], point: Tensor, y: Tensor) -> Tensor:
+def _uphill(model: Model, point: Tensor, y: Tensor) -> Tensor:
     point = point.detach().requires_grad_()
     (g,) = torch.autograd.grad(F.cross_entropy(model(point), y, reduction="sum"), point)
     return g.sign()
 
 
-def _pgd(model: Callable[[Tensor], Tensor], x: Tensor, y: Tensor, eps: float) -> Tensor:
+def _pgd(model: Model, x: Tensor, y: Tensor, eps: float, seed: int) -> Tensor:
     """As `advlab.pgd`. That runs advlab/algorithms/, where a student's edit would move a grade."""
-    point = Random(seed_for(x, 0), x).in_ball(x, eps, "linf")
+    point = Random(seed).in_ball(x, eps, "linf")
     for _ in range(STEPS):
         point = point + 2.5 * eps / STEPS * _uphill(model, point, y)
         point = point.clamp(x - eps, x + eps).clamp(0, 1)
@@ -95,15 +98,17 @@ class Contest:
         def ensemble(x: Tensor) -> Tensor:
             return torch.stack([model(x) for model in self.surrogates]).mean(0)
 
+        def by_pgd(model: Model, eps: float) -> float:
+            return min(self.fooled(_pgd(model, x, y, eps, seed)) for seed in range(STARTS))
+
         first = self.surrogates[0]
         x, y = self.images
-        attacks = {
-            "FGSM": (x + EPS * _uphill(first, x, y)).clamp(0, 1),
-            "PGD": _pgd(first, x, y, EPS),
-            "ensemble": _pgd(ensemble, x, y, EPS),
-            f"ensemble at {UNFAIR} eps": _pgd(ensemble, x, y, UNFAIR * EPS),
+        return {
+            "FGSM": self.fooled((x + EPS * _uphill(first, x, y)).clamp(0, 1)),
+            "PGD": by_pgd(first, EPS),
+            "ensemble": by_pgd(ensemble, EPS),
+            f"ensemble at {UNFAIR} eps": by_pgd(ensemble, UNFAIR * EPS),
         }
-        return {name: self.fooled(x_adv) for name, x_adv in attacks.items()}
 
     @cached_property
     def warnings(self) -> list[str]:

@@ -43,10 +43,10 @@ def grade(classroom: Classroom, export: Path, table: Path, options: Options) -> 
         tasks = tasks or commonest_tasks(works)
         weights = {task: classroom.weights[task] for task in tasks}
         settings = _settings(weights, classroom.checker.seed)
-        if any(list(row.points) != tasks or row.settings != settings for row in kept):
+        if not all(_is_comparable(row, tasks, settings) for row in kept):
             raise ValueError(
-                f"{table} holds grades of other students, from other tasks, weights or another "
-                "secret, and is left as it is; use the same ones, or another name for --csv"
+                f"{table} holds grades of other students, from other tasks, weights, secret or "
+                "release, and is left as it is; use the same ones, or another name for --csv"
             )
         if sheet:
             _require_this_class(sheet, class_)
@@ -115,6 +115,11 @@ def _rows_of_others(
         and row.label.casefold() not in labels
         and (row.system, row.id) not in ids
     ]
+
+
+def _is_comparable(row: Row, tasks: list[str], settings: str) -> bool:
+    """A row without a system is from advlab 0.2, which named students in another way."""
+    return bool(row.system) and list(row.points) == tasks and row.settings == settings
 
 
 def _settings(weights: dict[str, float], seed: int) -> str:
