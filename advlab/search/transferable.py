@@ -27,10 +27,9 @@ from advlab.search.smoothing import SmoothRelus
 STRIDE = 0.25  # of a step, as a share of eps
 MOMENTUM = 0.85  # each view's gradient is noisy, and a step follows the last several
 WIDTH = 0.25  # of the ReLUs' smoothing
-STRETCH = 0.25  # a view is stretched, sheared and turned by up to this share,
-BEND = 0.1  # and its parts move by up to this share of half its side
+BEND = 0.1  # the parts of a view move by up to this share of half its side
 BLUR = 0.8  # in pixels, of the gradient
-PHOTO_SIDE = 224  # a smaller image has less detail to spare, and is distorted and blurred less
+PHOTO_SIDE = 224  # a smaller image has less detail to spare, and is bent and blurred less
 
 
 def transferable(
@@ -45,9 +44,9 @@ def transferable(
 ) -> Tensor:
     """Inputs within `eps` under Linf that are likely to fool other models too. Lecture §9.1.
 
-    It is PGD with momentum (Dong et al. 2018) on a new random view of the image at each step
-    (Xie et al. 2019), with a gradient that is slightly blurred (Dong et al. 2019) and that sees the
-    ReLUs that are nearly on. Inputs that are not shaped (N, C, H, W) get no views and no blur.
+    It is PGD with momentum (Dong et al. 2018) on a randomly bent view of the image at each step,
+    after Xie et al. 2019. Its gradient is slightly blurred (Dong et al. 2019), and sees the ReLUs
+    that are nearly on. Inputs that are not shaped (N, C, H, W) get no views and no blur.
 
     Args:
         surrogates: A model, or a list of models, with the same classes as the unseen one. Models
@@ -119,14 +118,11 @@ def _detail(x: Tensor) -> float:
 
 
 def _random_view(x: Tensor, random: Random) -> Tensor:
-    """Each image under its own random linear map, bent smoothly."""
-    strength = _detail(x)
-    stretch = strength * STRETCH * random.uniform(len(x), 2, 2, low=-1)
-    linear_map = torch.eye(2).to(x) + stretch
-    places = F.affine_grid(F.pad(linear_map, (0, 1)), list(x.shape), align_corners=False)
-
-    moves = strength * BEND * random.uniform(len(x), 2, 4, 4, low=-1)
-    moves = F.interpolate(moves, x.shape[2:], mode="bilinear", align_corners=True)
+    """Each image, bent smoothly by moving the corners of a 4 x 4 mesh."""
+    mesh = BEND * _detail(x) * random.uniform(len(x), 2, 4, 4, low=-1)
+    moves = F.interpolate(mesh, x.shape[2:], mode="bilinear", align_corners=True)
+    identity = torch.eye(2, 3).to(x)[None]
+    places = F.affine_grid(identity, [1, *x.shape[1:]], align_corners=False)
     return F.grid_sample(x, places + moves.permute(0, 2, 3, 1), align_corners=False)
 
 
