@@ -11,6 +11,7 @@ from torch import nn
 
 from advlab.cli.loading.networks import Network, load_network, named_classes
 from advlab.cli.run import seed_number
+from advlab.core.numbers import read_number
 
 MODEL_HELP = "FILE.py:FUNCTION, timm/NAME, or a Hugging Face image classifier's name or folder"
 MOST_SIDE = 8192
@@ -27,9 +28,8 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
 
 def budget(text: str) -> float:
     try:
-        numerator, _, denominator = text.partition("/")
-        value = float(numerator) / float(denominator or 1)
-    except (ValueError, ZeroDivisionError):
+        value = read_number(text)
+    except ValueError:
         value = -1
     if not 0 < value < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive number such as 0.03 or 8/255")
@@ -49,8 +49,9 @@ def class_names(text: str) -> list[list[str]]:
             text = Path(text).read_text("utf-8-sig").strip()
         except UnicodeError:
             raise argparse.ArgumentTypeError(f"{text} is not UTF-8 text; save it so") from None
-    labels = [label.strip() for label in (text.splitlines() if "\n" in text else text.split(","))]
-    if len(labels := list(filter(None, labels))) < 2:
+    parts = text.splitlines() if "\n" in text else text.split(",")
+    labels = [part.strip() for part in parts if part.strip()]
+    if len(labels) < 2:
         raise argparse.ArgumentTypeError(f"{text!r} is neither a file nor names such as cat,dog")
     return named_classes(labels)
 
