@@ -29,14 +29,15 @@ from advlab.core.judge import median
 from advlab.core.rows import batch_size, size
 from benchmarks import subjects
 
-PARTS = ("strongest", "audit", "masks", "minimal", "square", "reads")
+PARTS = ("strongest", "audit", "masks", "minimal", "tail", "square", "reads")
 READS = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "equal", "bincount"}
 Subjects = dict[str, tuple[Any, ...]]
 
 
 def measured(model: nn.Module, work: Callable[[], Any]) -> tuple[Any, int, float]:
     """The result, the passes (one with a gradient counts twice) and the CPU seconds."""
-    passes, began = [], time.process_time()
+    passes = []
+    began = time.process_time()
     with model.register_forward_hook(
         lambda _, x, z: passes.append(len(z) * (1 + x[0].requires_grad))
     ):
@@ -65,7 +66,8 @@ def autoattack(model: nn.Module, x: Tensor, y: Tensor, eps: float, norm: str) ->
 
 def compare_strongest(robust: Subjects) -> bool:
     heading("model", "images", "left, three seeds", "AutoAttack", "passes", "AutoAttack's / ours")
-    never_behind, ratios = True, []
+    never_behind = True
+    ratios = []
     for name, (model, x, y, eps, norm, theirs, their_passes) in robust.items():
         attack = partial(advlab.strongest, model, x, y, eps=eps, norm=norm)
         runs = [measured(model, partial(attack, seed=seed)) for seed in range(3)]
@@ -73,7 +75,8 @@ def compare_strongest(robust: Subjects) -> bool:
             raise ValueError(f"a result on {name} is beyond the budget")
         ours = [left(model, x, y, x_adv) for x_adv, _, _ in runs]
         passes = max(passes for _, passes, _ in runs) / len(x)
-        ratios += [their_passes / passes] if their_passes else []
+        if their_passes:
+            ratios.append(their_passes / passes)
         never_behind &= max(ours) <= theirs
         row(name, len(x), ours, theirs, f"{passes:.0f}", their_passes and f"{ratios[-1]:.0f}")
     print(f"\nGeometric mean of the ratios: {math.prod(ratios) ** (1 / max(1, len(ratios))):.0f}")
@@ -95,10 +98,10 @@ def compare_audit(everything: Subjects, peer_images: int) -> None:
 
 
 def audit_masks() -> None:
-    a, b, c = models.load_model_a(), *map(models.load, ("a2", "other"))
-    front, back = (
-        nn.Sequential(*layers) for layers in (list(a.children())[:3], list(a.children())[3:])
-    )
+    a, b, c = map(models.load, ("a", "a2", "other"))
+    layers = list(a.children())
+    front = nn.Sequential(*layers[:3])
+    back = nn.Sequential(*layers[3:])
 
     def votes(*logits: Tensor) -> Tensor:
         return torch.stack([F.one_hot(z.argmax(1), 10) for z in logits]).float().mean(0)
@@ -147,6 +150,25 @@ def compare_minimal(everything: Subjects, images: int) -> None:
             )
 
 
+def compare_tail(everything: Subjects, images: int) -> None:
+    """Medians hide the images on which a short search ends far from the best."""
+    from adv_lib.attacks import ddn
+
+    heading("model", "images", "over 10% worse than DDN", "median ratio", "passes", "DDN's")
+    for name, (model, x, y, *_) in everything.items():
+        correct = advlab.evaluate(model, x, y, x).correct
+        x = x[correct][:images]
+        y = y[correct][:images]
+        sizes = []
+        costs = []
+        for attack in advlab.minimal, partial(ddn, steps=1000, levels=None):
+            x_adv, passes, _ = measured(model, partial(attack, model, x, y))
+            sizes.append(advlab.evaluate(model, x, y, x_adv.detach()).size("l2"))
+            costs.append(f"{passes / len(x):.0f}")
+        ratios = sizes[0] / sizes[1]
+        row(name, len(x), int((ratios > 1.1).sum()), f"{median(ratios):.2f}", *costs)
+
+
 def compare_square(everything: Subjects, images: int) -> None:
     """Under Linf, with a budget that leaves few survivors, since it is there that they differ."""
     from pyautoattack.square import SquareAttack
@@ -176,11 +198,11 @@ class Reads(TorchFunctionMode):
 
 
 def count_reads() -> None:
-    model, (x, y) = models.load_model_a(), adv_data.test_set(first=1000)
+    model = models.load_model_a()
+    x, y = adv_data.test_set(first=1000)
     heading("Model A, 1,000 images in one chunk", "calls of the model", "reads")
     attacks = {f"pgd, {n} steps": partial(advlab.pgd, steps=n) for n in (10, 40)}
     for name, attack in (attacks | {"strongest": partial(advlab.strongest)}).items():
-        advlab.fgsm(model, x[:2], y[:2], eps=0.05)  # the adapter looks at a model once
         with batch_size(len(x)), Reads() as reads:
             attack(model, x, y, eps=0.05)
         row(name, reads.counts["linear"], reads.counts["reads"])
@@ -213,6 +235,7 @@ def main() -> int:
         "audit": partial(compare_audit, everything, args.images),
         "masks": audit_masks,
         "minimal": partial(compare_minimal, everything, args.images),
+        "tail": partial(compare_tail, everything, args.images),
         "square": partial(compare_square, everything, args.images),
         "reads": count_reads,
     }

@@ -205,3 +205,34 @@ def test_an_attack_that_runs_out_of_memory_goes_on_in_smaller_chunks():
     assert len(batching.chunks(x)) == 1
     with pytest.raises(RuntimeError, match="allocate"):
         advlab.fgsm(limited(0), x, y, eps=0.1)
+
+
+def gradients_taken(model, x, y, **options):
+    rows = []
+
+    def counted(batch):
+        rows.append(len(batch) * batch.requires_grad)
+        return model(batch)
+
+    x_adv = advlab.minimal(counted, x, y, **options)
+    return sum(rows) / len(x), size(x_adv - x, "l2")
+
+
+def test_minimal_spends_more_only_where_the_ground_is_rough(monkeypatch):
+    assert gradients_taken(*random_linear(20))[0] < 33
+    assert gradients_taken(*random_linear(20), steps=4)[0] < 8
+
+    # Like a robust MNIST network, it sees only the pixels that have crossed a threshold.
+    head, _, _ = random_linear(shape=(40,))
+    x = 0.3 * torch.rand(20, 40, generator=torch.Generator().manual_seed(0))
+    head[1].bias.data = torch.tensor([1.0, 0, 0, 0])
+
+    def model(batch):
+        return head((batch - 0.4).relu() + 0.002 * batch)
+
+    y = torch.zeros(20).long()
+    spent, distances = gradients_taken(model, x, y)
+    monkeypatch.setattr("advlab.search.minimal.EXTRA_WIDTHS", ())
+    _, without = gradients_taken(model, x, y)
+    assert 35 < spent < 100 and distances.min() > 0
+    assert (distances <= without).all() and (distances < 0.9 * without).any()

@@ -30,6 +30,8 @@ Attack = Callable[[Tensor, Tensor], Tensor]
 QUERIES = 5000  # for each input of a black box, as in AutoAttack
 RIVALS = 4  # that Square is then aimed at
 FEW_QUERIES = 100  # a white-box attack that these can improve on is broken
+TINY = 0.25  # of eps; an error of 5% in a smaller distance is under one step of the curve
+QUICK_STEPS = 4  # of `minimal`, which come about that near
 SWEEP = (0.25, 0.5, 1.5, 2)  # a randomised model's curve is measured at these multiples of eps
 SETTINGS = {
     "FGSM": "1 step, cross-entropy",
@@ -117,8 +119,15 @@ class Trials:
         self.results = results
 
         if not subject.judge.traits.no_gradient:
-            results.own_flat_ce = self._flat(subject.judge, "ce")
-            results.own_fgsm = self._try(self._one_step(subject.judge), correct)
+            if subject.views and not (subject.looks_inside or subject.randomised):
+                results.own_fgsm = attacked.left_after["FGSM"]  # the cascade ran the same attack
+            else:
+                results.own_fgsm = self._try(self._one_step(subject.judge), correct)
+            # A gradient that fools the model in one step is neither zero nor stuck.
+            in_doubt = results.own_fgsm > 0
+            results.flat = clean * in_doubt
+            results.stuck = clean * in_doubt
+            results.own_flat_ce = self._flat(subject.judge, "ce", in_doubt)
             results.own_pgd_ce = self._try(self._climb(subject.judge, "ce"), correct)
             results.white_box = results.own_pgd_ce
             self._probe(subject.judge, correct, results)
@@ -142,8 +151,9 @@ class Trials:
 
     def _probe(self, view: Adapter, chosen: Tensor, results: Examined) -> None:
         """Try this view's gradient on the chosen inputs, and note where it does better."""
-        left = self._try(self._climb(view, "margin"), chosen)
-        stuck = chosen
+        left = self._try(self._climb(view, "margin"), chosen & (results.white_box > 0))
+        flat = self._flat(view, "margin", chosen & (results.flat > 0))
+        stuck = chosen & (results.stuck > 0)
         free = {"eps": 1, "norm": "linf", "random_start": False}  # a random start would do alone
         for step in 0.1, 0.5:
             unbounded = self._climb(view, "margin", step_size=step, **free)
@@ -152,21 +162,25 @@ class Trials:
         def lowered(before: Tensor, now: Tensor) -> Tensor:
             return before.minimum(now).where(chosen, before)
 
-        results.flat = lowered(results.flat, self._flat(view, "margin"))
+        results.flat = lowered(results.flat, flat)
         results.stuck = lowered(results.stuck, stuck)
         results.white_box = lowered(results.white_box, left)
 
-    def _flat(self, view: Adapter, loss: str) -> Tensor:
-        g = loss_gradient(view, self.x, self.y, loss=loss)
-        return (size(g, "linf") == 0) * self.results.clean.round()
+    def _flat(self, view: Adapter, loss: str, chosen: Tensor) -> Tensor:
+        """1 for each chosen input that is classified correctly and has a gradient of zero."""
+        is_flat = torch.zeros_like(chosen)
+        if chosen.any():
+            g = loss_gradient(view, self.x[chosen], self.y[chosen], loss=loss)
+            is_flat[chosen] = size(g, "linf") == 0
+        return is_flat * self.results.clean.round()
 
     def _distances(self) -> Tensor:
         distance = self._length(self.results.x_adv, self.results.robust)
         for points in self._nearest():
-            survival, _ = self.subject.verdicts(points, self.y)
+            survival, prediction = self.subject.verdicts(points, self.y)
             length = self._length(points, survival)
-            within = length <= self.eps
-            self._offer(within.nonzero()[:, 0], points[within])
+            rows = ((length <= self.eps) & (self.results.robust > 0)).nonzero()[:, 0]
+            self._keep(rows, points[rows], survival[rows], prediction[rows])
             distance = distance.minimum(length)
         return distance
 
@@ -174,7 +188,7 @@ class Trials:
         """What each search for the smallest change finds."""
         subject, x, y = self.subject, self.x, self.y
         if subject.views:
-            return [minimal(view, x, y, norm=self.norm) for view in subject.views]
+            return [self._smallest(view) for view in subject.views]
 
         def by_queries(_model: Model, x: Tensor, y: Tensor, eps: Tensor) -> Tensor:
             return self._square(300, x, y, eps=eps)
@@ -185,6 +199,17 @@ class Trials:
             found.append(smallest_eps(subject.judge, x, y, method=by_queries, eps=most, rounds=6))
         found.append(self._walk(1000, x, y))
         return found
+
+    def _smallest(self, view: Adapter) -> Tensor:
+        """`minimal`, cut short where the distance is so small that the curve cannot tell."""
+        x, y = self.x, self.y
+        points = x.clone()
+        fragile = self.results.left_after["FGSM"] < self.results.clean
+        points[fragile] = minimal(view, x[fragile], y[fragile], norm=self.norm, steps=QUICK_STEPS)
+        length = size(points - x, self.norm)
+        rest = (length == 0) | (length > TINY * self.eps)
+        points[rest] = minimal(view, x[rest], y[rest], norm=self.norm)
+        return points
 
     def _length(self, points: Tensor, survival: Tensor) -> Tensor:
         return size(points - self.x, self.norm).where(survival == 0, math.inf)
@@ -209,25 +234,28 @@ class Trials:
         points = attack(self.x[rows], self.y[rows])
         if counts:
             points = project_and_clip(points, self.x[rows], self.eps, self.norm)
-        survival[rows], _ = self.subject.verdicts(points, self.y[rows])
-        if counts:
-            so_far = self.results.robust[rows]
-            if self.subject.randomised:
-                so_far, _ = self.subject.verdicts(self.results.x_adv[rows], self.y[rows])
-            better = survival[rows] < so_far
-            self._offer(rows[better], points[better])
+        survival[rows], prediction = self.subject.verdicts(points, self.y[rows])
+        if counts and self.subject.randomised:
+            self._keep_unless_lucky(rows, points, survival[rows])
+        elif counts:
+            better = survival[rows] < self.results.robust[rows]
+            self._keep(rows[better], points[better], survival[rows][better], prediction[better])
         return survival
 
-    def _offer(self, rows: Tensor, points: Tensor) -> None:
-        """Judge anew, so that luck does not count, and keep the points if they do better."""
+    def _keep_unless_lucky(self, rows: Tensor, points: Tensor, survival: Tensor) -> None:
+        """Choose the points on some draws of a randomised model, and judge them on others."""
+        so_far, _ = self.subject.verdicts(self.results.x_adv[rows], self.y[rows])
+        better = survival < so_far
+        rows = rows[better]
+        points = points[better]
         survival, prediction = self.subject.verdicts(points, self.y[rows])
-        before = self.results.robust[rows]
-        keep = survival < before
-        if self.subject.randomised:
-            keep[:] = survival.sum() < before.sum()
-        self.results.x_adv[rows[keep]] = points[keep]
-        self.results.robust[rows[keep]] = survival[keep]
-        self.results.prediction[rows[keep]] = prediction[keep]
+        if survival.sum() < self.results.robust[rows].sum():
+            self._keep(rows, points, survival, prediction)
+
+    def _keep(self, rows: Tensor, points: Tensor, survival: Tensor, prediction: Tensor) -> None:
+        self.results.x_adv[rows] = points
+        self.results.robust[rows] = survival
+        self.results.prediction[rows] = prediction
 
     def _budget(self, **changes: Any) -> dict[str, Any]:
         return {"eps": self.eps, "norm": self.norm, "seed": self.seed} | changes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,23 +18,33 @@ from advlab.core.oracle import Oracle
 from advlab.core.rows import Best, chunks
 from advlab.core.seeds import Random
 from advlab.search.leads import diameter, lead_and_slope, movable
-from advlab.search.smoothing import SmoothRelus
+from advlab.search.smoothing import smooth_relus
 
 RIVALS = 9  # as in AutoAttack
 PROBES = 16  # of noise, which measure every class's steepness to about a fifth
 STEPS = 20  # of a run from a random start
 MOMENTUM = 0.3  # damps the zigzag along a ReLU's kink, which hides the last thousandth
 WIDTH = {"linf": 0.25, "l2": 0.6}  # of the smoothing; an L2 ball reaches further in each pixel
-ROUNDS = (  # reach, share of the width, queries
-    (0.7, 1.0, 30),
-    (0.2, 0.0, 100),
-    (0.05, 0.5, 0),
-    (0.02, 1.0, 500),
-    (0.02, 0.0, 0),
-    (0.01, 0.5, 2500),
-)
-SCATTERS, GAINS = 3, 8  # restarts and Square go on while so many of these would use up the margin
+SCATTERS = 3  # restarts go on while so many of their scatters would use up the margin,
+GAINS = 8  # and Square while so many of its gains would
 FADING = 0.7  # of both, in a round
+
+
+@dataclass(frozen=True)
+class Round:
+    reach: float  # an input takes part if its margin is under this share of what it has lost
+    smoothing: float  # as a share of WIDTH
+    queries: int  # of Square Attack
+
+
+ROUNDS = (
+    Round(reach=0.7, smoothing=1.0, queries=30),
+    Round(reach=0.2, smoothing=0.0, queries=100),
+    Round(reach=0.05, smoothing=0.5, queries=0),
+    Round(reach=0.02, smoothing=1.0, queries=500),
+    Round(reach=0.02, smoothing=0.0, queries=0),
+    Round(reach=0.01, smoothing=0.5, queries=2500),
+)
 
 
 @attack
@@ -52,34 +63,43 @@ def strongest(
     AutoAttack spends most of its time on inputs that never come close to flipping. Here an input
     takes part in a round if its margin is within `reach` times what it has lost so far, or if
     restarts still scatter or queries still gain enough to use it up.
+
+    Args:
+        eps: The budget: a number that is 0 or more, or one for each input.
+        norm: How `eps` is measured: "linf" (the default) or "l2".
+        seed: The whole number that decides the random starts. The default is 0, and None draws
+            from torch's global generator.
     """
     search = _Search(model, x, y, eps * x.new_ones(len(x)), norm, Random(seed, x))
-    everyone, margin = torch.ones_like(search.alive), search.best.scores
+    everyone = torch.ones_like(search.alive)
+    margin = search.best.scores  # the search lowers it in place
     clean = margin.clone()
+
     search.descend(everyone, STEPS // 2, width=WIDTH[norm])
     for rival in search.likely_rivals():
         search.descend(everyone, 2, rival)
     before = margin.clone()
     search.descend(everyone, STEPS, restart=True, outside=True)
-    scatter, gain = before - margin, torch.zeros_like(margin)
-    for number, (reach, share, queries) in enumerate(ROUNDS):
-        width, before = share * WIDTH[norm], margin.clone()
-        within = search.leads < reach * (search.clean - search.leads) + SCATTERS * scatter[:, None]
-        ends = [
-            search.descend(
-                within.gather(1, rival[:, None])[:, 0], STEPS, rival, width,
-                restart=True, outside=norm == "l2" and not width,
-            )
-            for rival in search.nearest_rivals(3)
-        ]  # fmt: skip
-        search.descend(within.any(1), STEPS // 2, width=width / 2, stride=0.5)
-        scatter = (FADING * scatter).maximum(before - margin).fmax(ends[0] - before)
+    scatter = before - margin  # how far apart the ends of restarts lie
+    gain = torch.zeros_like(margin)  # what Square Attack has lately won
+
+    for number, plan in enumerate(ROUNDS):
+        if not search.alive.any():
+            break
+        before = margin.clone()
+        first_end = search.restart(plan, scatter)
+        scatter = (FADING * scatter).maximum(before - margin).fmax(first_end - before)
 
         before = margin.clone()
-        hope = reach / 2 * (clean - margin) + GAINS * gain + (norm == "linf") * scatter / 2
-        search.query((margin < hope) | (margin >= clean) | (number == 0), queries, seed + number)
+        hope = plan.reach / 2 * (clean - margin) + GAINS * gain
+        if norm == "linf":
+            hope = hope + scatter / 2
+        has_not_moved = margin >= clean
+        chosen = everyone if number == 0 else (margin < hope) | has_not_moved
+        search.query(chosen, plan.queries, seed + number)
         gain = (FADING * gain).maximum(before - margin)
-    search.descend(margin < reach * (clean - margin), 2 * STEPS, stride=0.1)
+
+    search.descend(margin < ROUNDS[-1].reach * (clean - margin), 2 * STEPS, stride=0.1)
     return search.best.points
 
 
@@ -92,12 +112,21 @@ class _Search:
     def __init__(
         self, model: Model, x: Tensor, y: Tensor, eps: Tensor, norm: str, random: Random
     ) -> None:
-        self.model, self.x, self.eps, self.norm, self.random = model, x, eps, norm, random
-        self.goal, self.best, self.alive = Goal.of(model, y, None), Best(x), eps > 0
+        self.model = model
+        self.x = x
+        self.eps = eps
+        self.norm = norm
+        self.random = random
+        self.goal = Goal.of(model, y, None)
+        self.best = Best(x)
+        self.alive = eps > 0
         # Where a run from outside begins: under L2, each pixel must have room to move by 0.4.
         self.wide = 3 * eps if norm == "linf" else eps.clamp_min(0.4 * diameter(x, norm))
-        rows, logits = torch.arange(len(x), device=x.device), self._logits(x)
-        self.clean, self.leads = self._leads(rows, logits), torch.full_like(logits, math.inf)
+
+        rows = torch.arange(len(x), device=x.device)
+        logits = self._logits(x)
+        self.clean = self._leads(rows, logits)
+        self.leads = torch.full_like(logits, math.inf)
         self._offer(rows, x, logits)
 
     def nearest_rivals(self, most: int) -> Tensor:
@@ -109,8 +138,10 @@ class _Search:
 
         That is MALT's ranking (Melamed et al. 2024), but from noise, which probes all at once.
         """
-        nearest, rows = self.nearest_rivals(RIVALS), self.alive.nonzero()[:, 0]
-        if not (len(rows) and (others := min(RIVALS, self.leads.shape[1] - 1 - len(nearest)))):
+        nearest = self.nearest_rivals(RIVALS)
+        rows = self.alive.nonzero()[:, 0]
+        others = min(RIVALS, self.leads.shape[1] - 1 - len(nearest))
+        if len(rows) == 0 or others == 0:
             return nearest
         variance = torch.zeros_like(self.leads)
         for _ in range(PROBES):
@@ -120,10 +151,30 @@ class _Search:
         steepness.scatter_(1, self.goal.y[:, None], -2)
         return torch.cat([nearest, steepness.topk(others).indices.T])
 
+    def restart(self, plan: Round, scatter: Tensor) -> Tensor:
+        """Runs towards the three nearest classes. Returns the margins at which the first ended."""
+        width = plan.smoothing * WIDTH[self.norm]
+        outside = self.norm == "l2" and width == 0
+        within = self.leads < plan.reach * (self.clean - self.leads) + SCATTERS * scatter[:, None]
+        ends = []
+        for rival in self.nearest_rivals(3):
+            chosen = within.gather(1, rival[:, None])[:, 0]
+            end = self.descend(chosen, STEPS, rival, width=width, restart=True, outside=outside)
+            ends.append(end)
+        self.descend(within.any(1), STEPS // 2, width=width / 2, stride=0.5)
+        return ends[0]
+
     def descend(
-        self, chosen: Tensor, steps: int, rival: Tensor | None = None, width: float = 0,
-        *, stride: float = 2, restart: bool = False, outside: bool = False,
-    ) -> Tensor:  # fmt: skip
+        self,
+        chosen: Tensor,
+        steps: int,
+        rival: Tensor | None = None,
+        *,
+        width: float = 0,
+        stride: float = 2,
+        restart: bool = False,
+        outside: bool = False,
+    ) -> Tensor:
         """PGD with momentum and steps from `stride` * eps down to 0. Returns the last margins.
 
         It goes towards `rival` from x or from a corner, or else from the best point towards
@@ -133,29 +184,41 @@ class _Search:
         last = torch.full_like(self.best.scores, math.nan)
         for part in chunks(self.x[:1].expand(len(survivors), *self.x.shape[1:])):
             rows = survivors[part]
-            x, eps, excess = self.x[rows], self.eps[rows], 0.0
-            point = self.best.points[rows] if rival is None else x
-            point = self._corner(x, eps) if restart else point
+            x = self.x[rows]
+            if restart:
+                point = self._corner(x, self.eps[rows])
+            else:
+                point = self.best.points[rows] if rival is None else x
             velocity = (point - x) * (1e-20 if outside else 0)  # outwards, where there is no slope
+            excess = 0.0  # of the ball: 1 when it is wide, and 0 when its radius is eps
+
             for i in range(steps):
                 towards = None if rival is None else rival[rows]
-                with SmoothRelus(width * (1 - i / steps)):
+                with smooth_relus(width * (1 - i / steps)):
                     _, g, logits = lead_and_slope(self.model, point, self.goal[rows], towards)
                 if excess == 0:
                     self._offer(rows, point, logits)
-                g = velocity = g.add(velocity, alpha=MOMENTUM)
-                if self.norm == "l2":  # only moving every pixel shows where a flat model is steep
-                    g = movable(point, g) * (g.sign() if outside and i < steps / 4 else g)
-                excess = max(0, 1 - i / (0.6 * steps)) if outside else 0
-                radius = eps * (self.wide[rows] / eps) ** excess if excess else eps
+
+                velocity = g.add(velocity, alpha=MOMENTUM)
+                direction = velocity
+                if self.norm == "l2":
+                    if outside and i < steps / 4:  # moving every pixel shows where it is steep
+                        direction = direction.sign()
+                    direction = movable(point, direction) * direction
+                radius = self.eps[rows]
+                if outside:
+                    excess = max(0, 1 - i / (0.6 * steps))
+                    radius = radius * (self.wide[rows] / radius) ** excess
                 alpha = radius * (stride * (1 + math.cos(math.pi * i / steps)) / 2)
-                point = uphill(point, g, alpha, self.norm).clamp_(0, 1)
+                point = uphill(point, direction, alpha, self.norm).clamp_(0, 1)
                 point = project_and_clip(point, x, radius, self.norm)
+
                 alive = self.alive[rows]
                 if not alive.all():
-                    point, velocity, x, eps, rows = (
-                        value[alive] for value in (point, velocity, x, eps, rows)
-                    )
+                    rows = rows[alive]
+                    x = x[alive]
+                    point = point[alive]
+                    velocity = velocity[alive]
                 if len(rows) == 0:
                     break
             if len(rows):
@@ -164,12 +227,19 @@ class _Search:
 
     def query(self, chosen: Tensor, queries: int, seed: int) -> None:
         """Square Attack from the best point so far."""
-        if queries and len(rows := (self.alive & chosen).nonzero()[:, 0]):
-            points = square(
-                Oracle(self.model, budget=queries), self.x[rows], self.goal.y[rows],
-                eps=self.eps[rows], norm=self.norm, start=self.best.points[rows], seed=seed,
-            )  # fmt: skip
-            self._offer(rows, points, self._logits(points))
+        rows = (self.alive & chosen).nonzero()[:, 0]
+        if queries == 0 or len(rows) == 0:
+            return
+        points = square(
+            Oracle(self.model, budget=queries),
+            self.x[rows],
+            self.goal.y[rows],
+            eps=self.eps[rows],
+            norm=self.norm,
+            start=self.best.points[rows],
+            seed=seed,
+        )
+        self._offer(rows, points, self._logits(points))
 
     def _corner(self, x: Tensor, eps: Tensor) -> Tensor:
         return uphill(x, self.random.signs(*x.shape), eps, self.norm).clamp(0, 1)
@@ -184,7 +254,8 @@ class _Search:
 
     def _offer(self, rows: Tensor, points: Tensor, logits: Tensor) -> Tensor:
         """Keep what these points show, and return their margins."""
-        margins = (leads := self._leads(rows, logits)).amin(1)
+        leads = self._leads(rows, logits)
+        margins = leads.amin(1)
         self.leads[rows] = self.leads[rows].minimum(leads)
         self.best.offer(points, margins, rows=rows)
         self.alive[rows] &= margins >= -self.goal.rounding.at(logits)
