@@ -6,6 +6,7 @@ from pathlib import Path
 
 import homework_helpers as helpers
 import pytest
+from conftest import ROOT
 from homework_helpers import (
     CORRECT,
     STARTER,
@@ -163,6 +164,15 @@ def test_points_that_are_lost_for_any_other_reason_than_a_wrong_solution_get_a_n
     for n, reason in enumerate(reasons.values()):
         note = rows[f"s{n}"]["note"]
         assert reason in note and bool(reason) == bool(note), note
+
+
+def test_the_courses_whole_folder_may_be_handed_in():
+    course = [*ROOT.glob("*.py"), *ROOT.glob("advlab/**/*.py"), *ROOT.glob("tests/*.py")]
+    files = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in course}
+    only_fgsm = STARTER + CORRECT.partition("def pgd")[0]
+    lay_out("class", {"ada.zip": zipped(files | {"hw/homework.py": only_fgsm})})
+    row = grade("class")["ada"]
+    assert (row["fgsm"], row["margin"], row["note"]) == ("1", "0", "")
 
 
 def test_eight_copies_of_one_nes_get_eight_equal_grades():

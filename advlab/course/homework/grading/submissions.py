@@ -12,6 +12,7 @@ from advlab.course.homework.grading import unpacking
 
 MOST_BYTES = 200 << 20  # of one student's files
 CODE = (".py", ".ipynb", ".py.txt")
+COURSE_FOLDERS = ("advlab", "benchmarks", "extras", "tests")
 OTHER_ARCHIVES = (".rar", ".7z", ".tar", ".tgz", ".gz")
 
 
@@ -93,12 +94,19 @@ class Code:
         return other is not self and re.search(pattern, self.text) is not None
 
 
+def _without_the_course(found: list[Path]) -> list[Path]:
+    """A student who worked in the course's folder may hand in all of it, with our attacks."""
+    homes = [path.parents[1] for path in found if path.match("advlab/__init__.py")]
+    ours = {home / name for home in homes for name in COURSE_FOLDERS}
+    return [path for path in found if ours.isdisjoint(path.parents)]
+
+
 def homework_files(folder: Path, troubles: list[str]) -> list[Path]:
     """Each file that may be the one that the student meant, the likeliest first.
 
     Code that cannot be read is added to `troubles`. If there is no other, a ValueError says so.
     """
-    found = list(_files(folder))
+    found = _without_the_course(list(_files(folder)))
     code = []
     for path in filter(is_code, found):
         try:
