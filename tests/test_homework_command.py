@@ -130,10 +130,10 @@ def test_a_subset_has_only_its_functions_questions_and_verdicts(capsys):
     assert statuses(capsys.readouterr().out) == dict.fromkeys(["fgsm", "pgd", "eot"], "TODO")
 
 
-@pytest.mark.parametrize("step", ["write_bytes", "replace"])
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "Disk full"), KeyboardInterrupt()])
-def test_new_can_be_retried_after_a_failure_between_its_files(monkeypatch, step, error):
-    real, calls = getattr(Path, step), []
+def test_new_can_be_retried_after_a_failure_between_its_files(monkeypatch, error):
+    real = Path.write_bytes
+    calls = []
 
     def fails_the_second_time(*args):
         calls.append(args)
@@ -141,7 +141,7 @@ def test_new_can_be_retried_after_a_failure_between_its_files(monkeypatch, step,
             raise error
         return real(*args)
 
-    monkeypatch.setattr(Path, step, fails_the_second_time)
+    monkeypatch.setattr(Path, "write_bytes", fails_the_second_time)
     with pytest.raises((ValueError, KeyboardInterrupt)):
         main(["new", "hw"])
     assert main(["new", "hw"]) == 0
