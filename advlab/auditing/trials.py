@@ -24,7 +24,6 @@ from advlab.search.minimal import minimal
 from advlab.search.smoothing import SmoothRelus
 from advlab.search.strongest import strongest
 
-Columns = dict[str, Tensor]  # what a checkpoint holds
 Attack = Callable[[Tensor, Tensor], Tensor]
 
 QUERIES = 5000  # for each input of a black box, as in AutoAttack

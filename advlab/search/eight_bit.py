@@ -57,7 +57,7 @@ def to_8bit(
 
 @attack
 def rounding_to_8bit(
-    model: Adapter,
+    model: Model,
     x: Tensor,
     y: Tensor,
     *,
@@ -71,6 +71,7 @@ def rounding_to_8bit(
     For a linear model, round(x_adv + t * g) is the nearest grid point that gains as much as it
     does. So each step takes the least t that the gradient g says is enough.
     """
+    assert isinstance(model, Adapter)  # `@attack` sees to that
     x = x.flatten(1)
     x_adv = x_adv.flatten(1)
     goal = Goal.of(model, y, target)

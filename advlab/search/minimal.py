@@ -149,8 +149,16 @@ class _Search:
         goal = self.goal[lost]
 
         def attempt(eps: Tensor) -> Tensor:
-            options = {"norm": self.norm, "target": goal.target, "loss": "margin", "steps": 10}
-            return pgd(self.model, x, goal.y, eps=eps, **options)
+            return pgd(
+                self.model,
+                x,
+                goal.y,
+                eps=eps,
+                norm=self.norm,
+                target=goal.target,
+                loss="margin",
+                steps=10,
+            )
 
         most = 2 * diameter(x, self.norm)
         self.best.points[lost] = bisect_budget(attempt, self.model, x, goal, most, rounds=9)

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from advlab.attacks.projection import project_and_clip, uphill
-from advlab.core.adapter import Adapter, Model, adapted, input_gradient
+from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Amounts, Seed, Target, Whole
@@ -68,11 +68,11 @@ def transferable(
 
 @attack
 def transfer(
-    model: Adapter,
+    model: Model,
     x: Tensor,
     y: Tensor,
     *,
-    others: list[Model],
+    others: Sequence[Model],
     eps: Amounts,
     target: Target | None,
     steps: Whole,
@@ -81,9 +81,10 @@ def transfer(
     goal = Goal.of(model, y, target)
     random = Random(seed, x)
     with ExitStack() as stack:
-        adapters = [model]
-        for other in others:
-            adapters.append(stack.enter_context(adapted(other, x, seed=seed, y=y, target=target)))
+        adapters = [
+            stack.enter_context(adapted(surrogate, x, seed=seed, y=y, target=goal.target))
+            for surrogate in (model, *others)
+        ]
         classes = [adapter.traits.classes for adapter in adapters]
         if len(set(classes) - {None}) > 1:
             raise ValueError(f"the surrogates have {classes} classes; they must have the same ones")
