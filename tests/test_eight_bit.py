@@ -84,6 +84,18 @@ def test_rounding_never_breaks_the_budget(norm, eps, off_the_grid):
     assert torch.equal(saved[held], rounded(saved[held])) and torch.equal(saved[~held], x[~held])
 
 
+@pytest.mark.parametrize("levels", [1, 2, 2.5])
+def test_no_pixel_of_a_large_image_between_the_levels_slips_past_the_budget(levels):
+    x = torch.rand(1, 3, 224, 224, generator=torch.Generator().manual_seed(0))
+
+    def model(batch):
+        return torch.stack([0 * batch[:, 0, 0, 0], (batch - x).mean((1, 2, 3)) - 0.001], 1)
+
+    x_adv = (x + levels / 255).clamp(0, 1)
+    saved = advlab.to_8bit(model, x, [0], x_adv, eps=levels / 255)
+    assert advlab.evaluate(model, x, [0], saved, eps=levels / 255).success.all()
+
+
 def test_under_l0_only_the_attacked_pixels_change():
     model, x, y = faint()
     x_adv = advlab.minimal(model, x, y)

@@ -20,7 +20,8 @@ from advlab.search.leads import lead_and_slope
 AnyNorm = Annotated[str, one_of("linf", "l2", "l1", "l0")]
 
 WHITE = 255  # this file counts in levels, from 0 to WHITE
-NOISE = 1e-4  # in levels: 255 * (k / 255) may miss k by this much
+NOISE = 2e-5  # in levels: 255 * (k / 255) may miss k by this much
+SLACK = 1e-6  # and a budget may be too small by this share
 STEPS = 30
 STEPS_A_REACH = 5  # a pixel first stays within one level of x_adv, then within 2, 4, ...
 OVERSHOOT = 1.2  # each step that falls short makes the next aim this much further
@@ -75,7 +76,8 @@ def rounding_to_8bit(
     x = x.flatten(1)
     x_adv = x_adv.flatten(1)
     goal = Goal.of(model, y, target)
-    budget = WHITE * (math.inf if eps is None else eps) * x.new_ones(len(x))
+    eps = math.inf if eps is None else eps
+    budget = (1 + SLACK) * WHITE * eps * x.new_ones(len(x))
     grid = _Grid(_in_levels(x), _in_levels(x_adv), budget, norm)
 
     result = x.clone()
@@ -119,11 +121,11 @@ class _Grid:
         distance = size(levels - self.clean, self.norm)
         if self.norm == "l0":
             distance = WHITE * distance
-        return distance <= self.budget + NOISE
+        return distance <= self.budget
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The lowest and the highest level of each pixel."""
-        room = self.budget[:, None] + NOISE
+        room = self.budget[:, None]
         if self.norm == "l0":
             room = torch.where(self.given == self.clean, 0.5, WHITE)
         low = (self.clean - room).ceil().clamp_min(0)
