@@ -90,4 +90,4 @@ def test_the_student_learns_logits_that_are_t_times_the_log_odds():
     for model in distil(lambda: nn.Linear(1, 2), x, y, temperature=5, seed=0, epochs=300, lr=0.05):
         assert model(x)[0].diff().item() == pytest.approx(5 * math.log(3), rel=0.02)
     with pytest.raises(ValueError, match="temperature"):
-        distil(lambda: nn.Linear(1, 2), x, y, temperature=0, seed=0)
+        distil(lambda: nn.Linear(1, 2), x, y, temperature=0, seed=0, epochs=1, lr=0.05)
