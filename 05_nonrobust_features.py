@@ -22,7 +22,18 @@ import adv_data
 import advlab
 import models
 from adv_data import Block
-from advlab.demos import Count, Eps, Epsilons, Images, Page, Panel, Rate, Script, Table
+from advlab.demos import (
+    Count,
+    Eps,
+    Epsilons,
+    Images,
+    Page,
+    Panel,
+    Rate,
+    Script,
+    Table,
+    flat_gradients_expected,
+)
 
 script = Script("05", "Non-robust features", takes_mnist=True)
 
@@ -44,7 +55,8 @@ def robust_accuracy(net: nn.Module, x: Tensor, y: Tensor, eps: float, seed: int)
     """The accuracy under PGD. To save time: on 500 images, each only until it is misread."""
     x = x[:500]
     y = y[:500]
-    x_adv = advlab.pgd(net, x, y, eps=eps, early_stop=True, seed=seed)
+    with flat_gradients_expected():  # no warning if a network learnt nothing, and has no gradient
+        x_adv = advlab.pgd(net, x, y, eps=eps, early_stop=True, seed=seed)
     return accuracy(net, x_adv, y)
 
 
