@@ -54,6 +54,7 @@ def page_of(demo, attacks=(), **settings):
     return page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("demo", "name"),
     [("01.3", "my_attack"), ("03.1", "my_attack 0.1"), ("04.1b", "my_attack, eps 0.1")],

@@ -88,6 +88,7 @@ def test_a_cold_run_on_one_core_with_only_torch_and_numpy_prints_the_same(python
     assert "01.4b.success.any" in results.load(tmp_path / "out.json")["figures"]
 
 
+@pytest.mark.slow
 def test_another_seed_gives_other_numbers():
     script = sources.load("04_physical_nlp").script
     assert script.run(4, seed=1).tables == script.run(4, seed=1).tables != script.run(4).tables

@@ -28,6 +28,7 @@ def text_of(number, *arguments, capsys):
     return " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "demo"), [(n, demo) for n in SCRIPTS if n != "05" for demo in SCRIPTS[n].demos]
 )
