@@ -205,7 +205,7 @@ def draw_typical_views(
             marked = bool(fooled[name][i, k])
             views.append(Panel(f"reads {answers[name][i, k]}", view[i], marked=marked))
         attacked = Panel(name, found[name][i])
-        count = f"fools {fooled[name][i].sum()} of {VIEWS}"
+        count = f"fools\n{fooled[name][i].sum()} of {VIEWS}"
         change = Panel(count, found[name][i] - x[i], signed=True)
         rows.append([attacked, *views[: VIEWS // 2]])
         rows.append([change, *views[VIEWS // 2 :]])
