@@ -13,6 +13,8 @@ from conftest import ROOT
 from toy import exact_distance, random_linear, relu_network
 
 import advlab
+from advlab.algorithms import carlini_wagner as plain_cw
+from advlab.algorithms import nes as plain_nes
 from advlab.attacks import gradient
 
 FOLDER = ROOT / "advlab" / "algorithms"
@@ -143,3 +145,21 @@ def test_help_explains_every_option_and_gives_its_default(name):
             assert "default" in entry.lower(), option.name
         if isinstance(option.default, int | float | str):
             assert re.sub(r"\.0$", "", str(option.default)) in entry, option.name
+
+
+def test_nes_probes_large_images_along_few_directions_at_a_time():
+    sizes = []
+
+    def scores(batch):
+        sizes.append(len(batch))
+        return batch[:, :2]
+
+    x = torch.full((1, 1_300_000), 0.5)
+    plain_nes.estimate_gradient(scores, x, torch.tensor([0]), x.expand(2, -1), sigma=0.01)
+    assert sizes == [1, 1, 1, 1]
+
+
+def test_plain_cw_takes_images_that_require_a_gradient():
+    x = torch.tensor([[0.6, 0.4]], requires_grad=True)
+    x_adv = plain_cw.cw_l2(lambda batch: 10 * batch, x, torch.tensor([0]), rounds=2, steps=20)
+    assert x_adv.argmax() == 1 and not x_adv.requires_grad

@@ -204,3 +204,28 @@ def test_every_target_gives_best_average_and_worst():
 def test_random_targets_are_uniform_over_the_wrong_classes():
     counts = random_targets(torch.full((3000,), 2), 4).bincount()
     assert counts[2] == 0 and (counts[[0, 1, 3]] - 1000).abs().max() < 100
+
+
+def _plane(squash):
+    """A model with a flat boundary, some inputs, their labels and their distances to it."""
+    generator = torch.Generator().manual_seed(0)
+    w = torch.randn(36, generator=generator)
+    x = 0.25 + torch.rand(12, 36, generator=generator) / 2
+
+    def model(batch):
+        score = squash((batch - 0.5) @ w)
+        return torch.stack([score, -score], 1)
+
+    return model, x, model(x).argmax(1), ((x - 0.5) @ w).abs() / w.norm()
+
+
+def test_a_model_that_is_nearly_flat_at_x_does_not_mislead_the_first_c():
+    model, x, y, exact = _plane(lambda score: 3 * torch.tanh(4 * score))
+    found = advlab.evaluate(model, x, y, advlab.cw_l2(model, x, y)).size("l2")
+    assert (found < 1.05 * exact + 1e-3).all()
+
+
+def test_the_search_returns_from_a_far_start():
+    model, x, y, exact = _plane(lambda score: score)
+    found = advlab.evaluate(model, x, y, advlab.cw_l2(model, x, y, start=1 - x)).size("l2")
+    assert (found < 1.2 * exact + 0.02).all()

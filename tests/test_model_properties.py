@@ -131,6 +131,27 @@ class GrowsATable(Base):
         return x * self.table[: len(x)]
 
 
+class FillsATableForTraining(FillsATable):
+    """No answer in eval mode shows whether its table is filled."""
+
+    def before(self, x):
+        scaled = super().before(x)
+        return scaled if self.training else x
+
+
+class KeepsAViewOfATable(Base):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.zeros(20))
+        self.register_buffer("unused", torch.tensor([torch.nan]).expand(3))
+        self.half_of_it = None
+
+    def before(self, x):
+        if self.half_of_it is None:
+            self.half_of_it = self.table.fill_(1)[:10]
+        return x * self.half_of_it
+
+
 class Counting(Base):
     def __init__(self):
         super().__init__()
@@ -201,7 +222,7 @@ class Switched(Base):
         self.seen.append(None)
 
 
-KINDS = [Base, *Base.__subclasses__()]
+KINDS = [Base, *Base.__subclasses__(), FillsATableForTraining]
 STATEFUL = Counting, Observing  # a user's own pass changes their buffers, but not their answers
 
 CALLS = [
@@ -395,3 +416,31 @@ def test_an_oracle_notices_a_change_between_two_queries():
     for _ in range(3):
         assert torch.allclose(oracle(X), NET(X).log_softmax(1), atol=1e-5)
         model.change()
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_weights_that_the_model_converts_on_first_use_are_converted_once(call):
+    class Converting(Base):
+        def before(self, x):
+            if not self.converted:
+                self.net[-1].weight.data.mul_(2)
+                self.converted.fill_(True)
+            return x
+
+    model = Converting()
+    model.register_buffer("converted", torch.tensor(False))
+    twin = copy.deepcopy(model)
+    twin(X)
+    assert outcome(call, model) == outcome(call, twin)
+    assert observed(model) == observed(twin)
+
+
+@pytest.mark.parametrize("call", [CALLS[0], CALLS[3]])
+def test_a_model_may_write_every_answer_into_one_tensor(call):
+    answers = torch.zeros(100, NET(X).shape[1])
+
+    def engine(x):
+        return answers[: len(x)].copy_(NET(x))
+
+    with advlab.batch_size(2):
+        assert outcome(call, engine) == outcome(call, NET)

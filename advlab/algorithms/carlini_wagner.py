@@ -7,6 +7,7 @@ such as "the model is wrong", so the condition becomes a penalty f, with the wei
 
 If c is too small, x' stays near x and fools nobody. If it is too large, x' goes further than it
 has to. So `minimise` solves the problem for one c, and `search_c` finds each image's own c.
+`cw_l2`, at the end of the file, joins the two and is the one to call.
 """
 
 from collections.abc import Callable
@@ -22,8 +23,8 @@ LARGEST_C = 1e10  # an image that this cannot fool is given up
 
 def margin(logits: Tensor, y: Tensor) -> Tensor:
     """The true class's logit minus the largest other one. It is negative once the model errs."""
-    true = logits.gather(1, y[:, None])[:, 0]
-    others = logits.scatter(1, y[:, None], -torch.inf)
+    true = logits.gather(1, y[:, None])[:, 0]  # from each row i, the column y[i]
+    others = logits.scatter(1, y[:, None], -torch.inf)  # a copy with -inf in those places
     return true - others.max(1).values
 
 
@@ -51,20 +52,21 @@ def minimise(
     steps: int = 200,
     lr: float = 0.05,  # Adam's rate in the first step
     last_lr: float = 0.05,  # and in the last
-    betas: tuple[float, float] = (0.9, 0.999),
+    betas: tuple[float, float] = (0.9, 0.999),  # how long Adam remembers earlier gradients
     w: Tensor | None = None,  # where to start
-    to_image: Callable[[Tensor], Tensor] = tanh_image,
-    margin: Callable[[Tensor, Tensor], Tensor] = margin,
-    f: Callable[..., Tensor] = hinge,
+    to_image: Callable[[Tensor], Tensor] = tanh_image,  # makes x' from w
+    margin: Callable[[Tensor, Tensor], Tensor] = margin,  # what the attack takes below -kappa
+    f: Callable[..., Tensor] = hinge,  # makes the penalty from the margin
 ) -> tuple[Tensor, Tensor]:
     """Return each image's closest x' that fools, and its squared distance. If none: x and inf."""
     if w is None:
         w = w_of(x)
-    w = w.clone().requires_grad_()
+    w = w.detach().clone().requires_grad_()
     optimiser = torch.optim.Adam([w], lr=lr, betas=betas)
+    # This takes the rate from lr to last_lr. By default they are equal, as in the lecture.
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps, eta_min=last_lr)
 
-    best = x.clone()
+    best = x.detach().clone()
     smallest = x.new_full((len(x),), torch.inf)
     for _ in range(steps):
         x_adv = to_image(w)
@@ -77,7 +79,8 @@ def minimise(
         best[better] = x_adv.detach()[better]
         smallest[better] = distance.detach()[better]
 
-        (w.grad,) = torch.autograd.grad(loss.sum(), w)  # unlike backward(), it spares the weights
+        # As zero_grad() and backward() would, but this leaves the model's own .grad alone.
+        (w.grad,) = torch.autograd.grad(loss.sum(), w)
         optimiser.step()
         schedule.step()
     return best, smallest
@@ -97,11 +100,11 @@ def search_c(
     too_small = torch.zeros_like(c)  # the largest c that has failed
     enough = torch.full_like(c, torch.inf)  # the smallest c that has succeeded
 
-    best = x.clone()
+    best = x.detach().clone()
     smallest = torch.full_like(c, torch.inf)
     for _ in range(rounds):
         settled = (enough <= factor * too_small) | (c > LARGEST_C)
-        todo = (~settled).nonzero()[:, 0]
+        todo = (~settled).nonzero()[:, 0]  # the indices of the other images
         if len(todo) == 0:
             break
         x_adv, distance = attempt(todo, c[todo])

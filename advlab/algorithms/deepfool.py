@@ -19,8 +19,8 @@ BEYOND = 1e-4  # each step is this much longer, since an exact one would end on 
 
 def margin(logits: Tensor, y: Tensor) -> Tensor:
     """The true class's logit minus the largest other one. It is negative once the model errs."""
-    true = logits.gather(1, y[:, None])[:, 0]
-    others = logits.scatter(1, y[:, None], -torch.inf)
+    true = logits.gather(1, y[:, None])[:, 0]  # from each row i, the column y[i]
+    others = logits.scatter(1, y[:, None], -torch.inf)  # a copy with -inf in those places
     return true - others.max(1).values
 
 
@@ -33,13 +33,14 @@ def step_to_nearest_plane(
     f = logits.gather(1, rivals) - logits.gather(1, y[:, None]) - kappa[:, None]  # (images, k)
 
     gradients = []
-    for f_k in f.T:
+    for f_k in f.T:  # one rival at a time, for all images at once
         (w_k,) = torch.autograd.grad(f_k.sum(), x, retain_graph=True)
         gradients.append(w_k.flatten(1))
     w = torch.stack(gradients, dim=1)  # (images, k, pixels)
     w_length = w.norm(dim=2).clamp_min(1e-12)
 
-    distance, nearest = (f.detach().abs() / w_length).min(1)  # §7.2
+    # §7.2: for each image, the distance to its nearest plane, and which rival's plane that is.
+    distance, nearest = (f.detach().abs() / w_length).min(1)
     images = torch.arange(len(x))
     direction = w[images, nearest] / w_length[images, nearest][:, None]
     step = (distance[:, None] + BEYOND) * direction
@@ -68,7 +69,7 @@ def deepfool(
     r = torch.zeros_like(x)  # the sum of the steps so far
     x_adv = x.clone()
     for _ in range(steps):
-        todo = (~fooled).nonzero()[:, 0]
+        todo = (~fooled).nonzero()[:, 0]  # the indices of the images that are not yet fooled
         if len(todo) == 0:
             break
         r[todo] += step_to_nearest_plane(model, x_adv[todo], y[todo], rivals[todo], kappa[todo])

@@ -36,8 +36,9 @@ def eot(
     start: Tensor | None = None,  # the first point
     loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,  # what the attack raises
     step: Callable[[Tensor], Tensor] = torch.sign,  # the direction that it takes from g
-    project: Callable[..., Tensor] = project_linf,
+    project: Callable[..., Tensor] = project_linf,  # Π
 ) -> Tensor:
+    """Return the last point of each image, whether or not it fools the model."""
     if alpha is None:
         alpha = 2.5 * eps / steps  # §5.2
     if start is None:

@@ -30,6 +30,9 @@ def fgsm(
     # Training asks for the gradient of the weights. An attack asks for that of the image (§3.1).
     x = x.detach().requires_grad_()
     logits = model(x)
+
+    # An image affects only its own loss, so the gradient of the sum holds each image's own g.
+    # Unlike backward(), autograd.grad returns it, in a tuple, and leaves the weights' .grad alone.
     (g,) = torch.autograd.grad(loss(logits, y).sum(), x)
 
     x_adv = x.detach() + eps * step(g)  # §4.1

@@ -13,8 +13,8 @@ from torch import Tensor
 
 def margin(logits: Tensor, y: Tensor) -> Tensor:
     """The true class's logit minus the largest other one. It is negative once the model errs."""
-    true = logits.gather(1, y[:, None])[:, 0]
-    others = logits.scatter(1, y[:, None], -torch.inf)
+    true = logits.gather(1, y[:, None])[:, 0]  # from each row i, the column y[i]
+    others = logits.scatter(1, y[:, None], -torch.inf)  # a copy with -inf in those places
     return true - others.max(1).values
 
 

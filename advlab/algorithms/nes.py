@@ -14,11 +14,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+MOST_VALUES = 2_500_000  # pixels in one batch of probes; all at once might not fit in memory
+
 
 def minus_margin(scores: Tensor, y: Tensor) -> Tensor:
     """How far the best wrong class leads the true one. Unlike cross-entropy, it is never flat."""
-    true = scores.gather(1, y[:, None])[:, 0]
-    others = scores.scatter(1, y[:, None], -torch.inf)
+    true = scores.gather(1, y[:, None])[:, 0]  # from each row i, the column y[i]
+    others = scores.scatter(1, y[:, None], -torch.inf)  # a copy with -inf in those places
     return others.max(1).values - true
 
 
@@ -39,6 +41,8 @@ def estimate_gradient(
     sigma: float,
     loss: Callable[[Tensor, Tensor], Tensor] = minus_margin,
 ) -> Tensor:
+    """The g of the formula above, for each image."""
+
     def losses_at(offsets: Tensor) -> Tensor:
         """The loss of every image, moved by every offset: (offsets, images)."""
         probes = (x + offsets[:, None]).clamp(0, 1)
@@ -46,7 +50,8 @@ def estimate_gradient(
         return loss(answers, y.repeat(len(offsets))).view(len(offsets), len(x))
 
     g = torch.zeros_like(x)
-    for some_u in u.split(25):  # all at once might not fit in memory
+    at_once = max(1, MOST_VALUES // x.numel())
+    for some_u in u.split(at_once):
         rise = losses_at(sigma * some_u) - losses_at(-sigma * some_u)
         g += (rise.T @ some_u.flatten(1)).view(x.shape)  # the sum over u of rise · u
 
@@ -61,15 +66,16 @@ def nes(
     y: Tensor,
     eps: float | Tensor,  # the most that a pixel may change
     rounds: int = 100,  # each costs an image 2 · pairs + 1 queries
-    pairs: int = 25,
+    pairs: int = 25,  # the directions of a round, n / 2
     sigma: float = 0.01,  # how far a probe goes
     alpha: float | Tensor | None = None,  # the length of a step
     start: Tensor | None = None,  # the first point
     loss: Callable[[Tensor, Tensor], Tensor] = minus_margin,  # what the attack raises
-    finished: Callable[[Tensor, Tensor], Tensor] = is_wrong,
-    directions: Callable[[int, Tensor], Tensor] = gaussian_directions,
-    step: Callable[[Tensor], Tensor] = torch.sign,
+    finished: Callable[[Tensor, Tensor], Tensor] = is_wrong,  # which images can stop
+    directions: Callable[[int, Tensor], Tensor] = gaussian_directions,  # draws the u
+    step: Callable[[Tensor], Tensor] = torch.sign,  # the direction that it takes from g
 ) -> Tensor:
+    """Return the last point of each image, whether or not it fools the model."""
     if alpha is None:
         alpha = eps / 10
     if start is None:

@@ -23,7 +23,11 @@ class Attempt:
 
 
 def greedy(attempt: Any, one_swap_away: Callable[[Any], Sequence], least_gain: float = 0.0) -> Any:
-    """From an attempt, move to the best attempt that is one swap away, for as long as it helps."""
+    """From an attempt, move to the best attempt that is one swap away, for as long as it helps.
+
+    `one_swap_away(attempt)` lists the Attempts to choose from. A swap helps if it lowers the score
+    by more than `least_gain`.
+    """
     while not attempt.fooled:
         candidates = one_swap_away(attempt)
         if not candidates:

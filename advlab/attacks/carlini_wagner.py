@@ -130,7 +130,7 @@ def cw_l2(
         return x_adv
 
     linear = Linearised.at(model, x, goal)
-    rate = linear.rate(box) if lr is None else x.new_full((len(x),), lr)
+    rate = linear.rate(box, start) if lr is None else x.new_full((len(x),), lr)
 
     def attempt(todo: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
         return _settle(
@@ -190,10 +190,10 @@ def cw_l0(
     """
     goal = Goal.of(model, y, target, kappa)
     linear = Linearised.at(model, x, goal)
-    rate = linear.rate(box)
+    x_adv = (x if start is None else start).clone()
+    rate = linear.rate(box, x_adv)
     c = linear.first_c()
 
-    x_adv = (x if start is None else start).clone()
     free = torch.ones_like(x, dtype=torch.bool)
     failures = torch.zeros_like(y)  # in a row
     sparsest = Best(x)

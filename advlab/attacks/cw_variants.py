@@ -124,14 +124,20 @@ class Linearised:
         blocked = torch.where(self.g > 0, self.x == 0, self.x == 1)
         return size(self.g.masked_fill(blocked, 0), "l2")
 
+    def distance(self) -> Tensor:
+        """To the boundary. Where the model is flat that may be absurd, so it ends with the box."""
+        diagonal = math.sqrt(self.x[0].numel())
+        return (self.gap / self.slope()).nan_to_num(diagonal).clamp_max(diagonal)
+
     def first_c(self) -> Tensor:
-        """|delta|^2 + c * f reaches the boundary from c = 2 gap / slope^2. Start a little above."""
-        c = 3 * self.gap / self.slope() ** 2
+        """|delta|^2 + c * f reaches the boundary from c = 2 distance^2 / gap. Start above it."""
+        c = 3 * self.distance() ** 2 / self.gap
         return c.nan_to_num(1, posinf=1).clamp_max(LARGEST_C / 10)
 
-    def rate(self, box: str) -> Tensor:
-        """Adam's first rate, at which it would reach the boundary in about two steps."""
-        per_pixel = self.gap / self.slope() / math.sqrt(self.x[0].numel())
+    def rate(self, box: str, start: Tensor) -> Tensor:
+        """Adam's first rate. About two steps reach the boundary, or return from a far `start`."""
+        way = self.distance().maximum(size(start - self.x, "l2"))
+        per_pixel = way / math.sqrt(self.x[0].numel())
         if box == "tanh":  # exercise 3b: a pixel moves by 2 x (1 - x) for each unit of w
             per_pixel = per_pixel / (2 * self.x * (1 - self.x)).flatten(1).mean(1)
         return (per_pixel / 2).nan_to_num(1).clamp(LEAST_RATE, MOST_RATE)

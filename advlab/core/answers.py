@@ -44,7 +44,9 @@ class InputForm:
         if x.shape[1:] != self.shape:
             x = x.view(len(x), *self.shape)
         batch = x.detach().cpu().numpy() if self.numpy else x
-        return scores_in(model(batch), len(x))
+        scores = scores_in(model(batch), len(x))
+        # An inference engine may write every answer into one tensor, so keep a copy.
+        return scores if scores.requires_grad else scores.clone()
 
     def ask_first(self, model: Model, x: Tensor) -> tuple["InputForm", Tensor]:
         """The form that works and the scores, or else an error with the likely causes."""
