@@ -177,7 +177,7 @@ def linearity(
 
     # A step of eps * sign(g) gains eps * |g|_1, which is large when g is spread over many pixels.
     clean_loss = losses(net, x, y).mean()
-    d = x[0].numel()
+    d = x[0].numel()  # the number of pixels
     spread = norm(g, 1) / norm(g, 2)
     facts = page.facts("The clean images and their input gradients g")
     facts["mean CE"] = clean_loss
@@ -231,6 +231,7 @@ def accuracy_curves(
     x, y = adv_data.test_set(page.seed, page.mnist, first=images)
 
     # Only success counts here, so early_stop saves time: an image is left once it is misread.
+    # `partial` gives the same function with some of its arguments filled in.
     pgd = partial(advlab.pgd, steps=steps, early_stop=True, seed=page.seed)
     attacks: dict[str, Callable[..., Tensor]] = {
         "random": partial(advlab.random_signs, seed=page.seed),
@@ -261,7 +262,7 @@ def accuracy_curves(
         x_adv = advlab.smallest_eps(net, x, y, method=attacks[name])
         needed = norm(x_adv - x, math.inf)
         needed[predict(net, x_adv) == y] = math.inf  # no eps flipped these
-        needed = needed.sort().values
+        needed = needed.sort().values  # a quartile is then the median of one half
         smallest[name, "lower quartile"] = median(needed[: len(x) // 2])
         smallest[name, "median"] = median(needed)
         smallest[name, "upper quartile"] = median(needed[len(x) // 2 :])

@@ -9,7 +9,7 @@ from toy import exact_distance, lin, linear, random_linear
 
 import advlab
 from advlab.attacks.carlini_wagner import BY_NORM
-from advlab.attacks.cw_variants import BOXES, OBJECTIVES, OTHER_OBJECTIVES
+from advlab.attacks.cw_variants import BOXES, OBJECTIVES, OTHER_OBJECTIVES, Linearised
 from advlab.attacks.projection import room
 from advlab.core.goal import Goal
 from advlab.core.rows import size
@@ -220,12 +220,13 @@ def _plane(squash):
 
 
 def test_a_model_that_is_nearly_flat_at_x_does_not_mislead_the_first_c():
-    model, x, y, exact = _plane(lambda score: 3 * torch.tanh(4 * score))
-    found = advlab.evaluate(model, x, y, advlab.cw_l2(model, x, y)).size("l2")
-    assert (found < 1.05 * exact + 1e-3).all()
+    model, x, y, _ = _plane(lambda score: 3 * torch.tanh(4 * score))
+    linear = Linearised.at(model, x, Goal(y))
+    assert (linear.gap / linear.slope()).max() > 1000  # in a box whose diagonal is 6
+    assert linear.first_c().max() < 100  # halving would never come down from millions
 
 
 def test_the_search_returns_from_a_far_start():
     model, x, y, exact = _plane(lambda score: score)
     found = advlab.evaluate(model, x, y, advlab.cw_l2(model, x, y, start=1 - x)).size("l2")
-    assert (found < 1.2 * exact + 0.02).all()
+    assert (found < 1.2 * exact).all()

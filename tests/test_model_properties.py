@@ -444,3 +444,20 @@ def test_a_model_may_write_every_answer_into_one_tensor(call):
 
     with advlab.batch_size(2):
         assert outcome(call, engine) == outcome(call, NET)
+
+
+def test_an_attack_with_random_views_does_not_hold_up_other_threads():
+    draws = []
+
+    def transform(x):
+        draws.append(torch.rand(()).item())
+        return x
+
+    def model(x):
+        if len(draws) == 1:  # in the middle of the attack
+            pool.submit(advlab.fgsm, NET, X, Y, eps=0.1).result(timeout=60)
+        return NET(x)
+
+    with ThreadPoolExecutor(1) as pool:
+        advlab.eot_pgd(model, X, Y, eps=0.1, transform=transform, steps=2, views=2)
+    assert len(set(draws)) == 4

@@ -10,7 +10,7 @@ from advlab.core.eval_mode import safe_from_ctrl_c
 from advlab.core.goal import Goal
 from advlab.core.options import Transform
 from advlab.core.rows import chunks
-from advlab.core.seeds import Random, global_generator, seed_for
+from advlab.core.seeds import Random, seed_for, seeded_views
 
 
 @safe_from_ctrl_c
@@ -67,7 +67,8 @@ def universal_patch(
     random = Random(seed, x)
     patch = random.uniform(*x.shape[1:], low=0.25, high=0.75).requires_grad_()
     optimiser = torch.optim.Adam([patch], lr=lr)
-    with global_generator(seed, x.device), adapted(model, x, y=y, target=goal.target) as adapter:
+    view = seeded_views(transform, seed)
+    with adapted(model, x, seed=seed, y=y, target=goal.target) as adapter:
         for step in range(steps):
             penalty = smoothness * total_variation(patch, mask)
             if palette is not None:
@@ -77,7 +78,7 @@ def universal_patch(
             rows = random.permutation(len(x))[:batch]
             for part in chunks(x[rows]):
                 pasted = patch.where(mask, x[rows[part]])
-                logits = adapter(pasted if transform is None else transform(pasted))
+                logits = adapter(view(pasted))
                 losses = (goal[rows[part]].margin(logits) + kappa).relu().log1p()
                 g += input_gradient(losses / len(rows), patch)
             patch.grad = g

@@ -13,14 +13,13 @@ from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Amounts, AnyLoss, Count, Mask, Norm, Seed, Target, Transform, Whole
 from advlab.core.rows import per_row
-from advlab.core.seeds import Random
+from advlab.core.seeds import Random, seeded_views
 
 
-def _behind(transform: Transform | None, model: Model) -> Forward:
+def _behind(transform: Transform | None, model: Model, seed: int) -> Forward:
     """The transform and the model as one, so that the gradient is watched through both."""
-    if transform is None:
-        return model
-    return lambda images: model(transform(images.clone()))  # it may work in place
+    view = seeded_views(transform, seed)
+    return lambda images: model(view(images))
 
 
 @attack
@@ -63,7 +62,7 @@ def eot_pgd(
     goal = Goal.of(model, y, target)
     alpha = step_length(step_size, eps, steps)
     start = Random(seed, x).in_ball(x, eps, norm) if random_start else x
-    with watched(_behind(transform, model), goal) as victim:
+    with watched(_behind(transform, model, seed), goal) as victim:
         return eot(
             victim,
             x,
@@ -114,7 +113,7 @@ def patch_attack(
             torch's global generator.
     """
     goal = Goal.of(model, y, target)
-    with watched(_behind(transform, model), goal) as victim:
+    with watched(_behind(transform, model, seed), goal) as victim:
         return sticker(
             victim,
             x,

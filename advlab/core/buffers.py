@@ -43,10 +43,6 @@ class Buffers:
                 names.append(name)
         return names
 
-    def copies_caught_up(self) -> bool:
-        """Whether each copy has come to hold the values of the buffer that it stands in for."""
-        return all(_same(self._slots[name], buffer) for name, buffer in self._originals.items())
-
     def use_copies(self, names: list[str]) -> None:
         """Until `give_back`, run on copies of these buffers as they were at first."""
         for name in names:
@@ -72,8 +68,8 @@ class Buffers:
 def undo_if_harmless(every: Iterable[Buffers], answers_as_before: Callable[[], bool]) -> None:
     """Call this after the model's first pass. It costs a second only if a buffer has changed.
 
-    With its old buffers, the model may give the same answer and change them in the same way again.
-    Then it has noted nothing elsewhere, and gets them back in the end.
+    With its old buffers, the model may give the same answer and change them again. Then it has
+    noted nothing elsewhere, and gets them back in the end.
     """
     every = list(every)
     changes = {buffers: buffers.changed() for buffers in every}
@@ -95,7 +91,9 @@ def _try_old_buffers(
         for buffers, names in changes.items():
             buffers.use_copies(names)
         with suppress(Exception):  # with an empty table, the model may fail in any way
-            harmless = answers_as_before() and all(each.copies_caught_up() for each in changes)
+            harmless = answers_as_before() and all(
+                buffers.changed() == names for buffers, names in changes.items()
+            )
     finally:
         for buffers, names in changes.items():
             if harmless:

@@ -24,7 +24,7 @@ from advlab.core.goal import BatchLoss
 from advlab.core.options import Between, OptionRule
 from advlab.core.oracle import Oracle
 from advlab.core.rows import for_each_chunk
-from advlab.core.seeds import derive, global_generator, seed_for
+from advlab.core.seeds import derive, seed_for
 
 Body = TypeVar("Body", bound=Callable[..., Tensor])
 
@@ -63,8 +63,6 @@ def attack(body: Body) -> Body:
                 options["seed"] = seed_for(x, options["seed"])
             seed = options.get("seed", 0)
             target = options.get("target")
-            if options.get("transform") is not None:
-                stack.enter_context(global_generator(seed, x.device))
             if black_box:
                 stack.enter_context(model.attacked(x, seed, y=y, target=target))
             elif len(x):

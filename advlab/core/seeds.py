@@ -1,6 +1,7 @@
 """Private random streams, so that nothing depends on torch's global generator."""
 
 import hashlib
+import itertools
 import threading
 import zlib
 from collections.abc import Callable, Iterator
@@ -49,6 +50,24 @@ def global_generator(seed: int, device: torch.device | None = None) -> Iterator[
         finally:
             for generator, state in zip(generators, before, strict=True):
                 generator.set_state(state)
+
+
+def seeded_views(
+    transform: Callable[[torch.Tensor], torch.Tensor] | None, seed: int
+) -> Callable[[torch.Tensor], torch.Tensor]:
+    """A user's random transform, with a seed of its own for each call. None changes nothing.
+
+    Other threads wait for torch's global generator only during such a call.
+    """
+    calls = itertools.count()
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        if transform is None:
+            return x
+        with global_generator(derive(seed, "view", next(calls)), x.device):
+            return transform(x.clone())  # it may work in place
+
+    return view
 
 
 def _global_generators(device: torch.device | None) -> list[torch.Generator]:
