@@ -131,7 +131,7 @@ def test_a_plain_folder_with_all_sorts_of_files(capsys):
         "essay": (0, True),
         "notebook": (0, True),
     }
-    assert rows["twice"]["note"] == "graded b.py, but a.py would get other points"
+    assert rows["twice"]["note"] == "graded b.py, but a.py may deserve other points"
     assert "cannot unpack" in rows["damaged"]["note"]
     assert "receipt.txt" in capsys.readouterr().err
 
@@ -147,6 +147,8 @@ def test_points_that_are_lost_for_any_other_reason_than_a_wrong_solution_get_a_n
         "import absent": "No module named",
         "open('weights.pt')": "FileNotFoundError",
         "x.cuda()": "fgsm: ",
+        "x.to('xpu')": "fgsm: ",
+        "torch.zeros(1, device='mps').double()": "fgsm: ",
         "torch.newer_function()": "has no attribute",
         "left_over_in_a_notebook": "is not defined",
         "while True: pass": "time limit",
@@ -166,8 +168,42 @@ def test_points_that_are_lost_for_any_other_reason_than_a_wrong_solution_get_a_n
         assert reason in note and bool(reason) == bool(note), note
 
 
+def test_a_solution_that_may_be_right_is_not_passed_over_in_silence():
+    up_to_fgsm = CORRECT.partition("def pgd")[0].replace("HOMEWORK_VERSION", "VERSION")
+    blank_fgsm = "def fgsm(model, x, y, eps):\n    raise NotImplementedError\n"
+    export = {
+        "cells/homework.ipynb": notebook(CORRECT, blank_fgsm),
+        "mended/homework.py": WRONG_FGSM,
+        "mended/fixed.py": up_to_fgsm,
+        "printing/homework.py": WRONG_FGSM,
+        "printing/later.py": with_first_lines(fgsm="print(eps)"),
+        "just wrong/homework.ipynb": notebook(STARTER, WRONG_FGSM, WRONG_FGSM),
+        "right/homework.ipynb": notebook(WRONG_FGSM, CORRECT),
+    }
+    lay_out("class", export)
+    assert {name: (row["total"], row["note"]) for name, row in grade("class").items()} == {
+        "cells": ("1", "homework.ipynb has another fgsm, which was not checked"),
+        "mended": ("1", "fixed.py has another fgsm, which was not checked"),
+        "printing": ("1", "graded homework.py, but later.py may deserve other points"),
+        "just wrong": ("1", ""),
+        "right": ("2", ""),
+    }
+
+
+def test_a_notebook_may_indent_a_cell_and_import_the_homework_beside_it():
+    fgsm = "def fgsm" + CORRECT.partition("def fgsm")[2].partition("\n\n\n")[0]
+    export = {
+        "indented/homework.ipynb": notebook(CORRECT, fgsm, " print(fgsm)", "  a = 1\n  b = 2"),
+        "importing/homework.py": CORRECT.replace("def fgsm", "def unused"),
+        "importing/homework.ipynb": notebook("from homework import *", fgsm),
+    }
+    lay_out("class", export)
+    assert [(row["total"], row["note"]) for row in grade("class").values()] == [("2", "")] * 2
+
+
 def test_the_courses_whole_folder_may_be_handed_in():
     course = [*ROOT.glob("*.py"), *ROOT.glob("advlab/**/*.py"), *ROOT.glob("tests/*.py")]
+    course += ROOT.glob("instructor/*.py")  # in a clone
     files = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in course}
     only_fgsm = STARTER + CORRECT.partition("def pgd")[0]
     lay_out("class", {"ada.zip": zipped(files | {"hw/homework.py": only_fgsm})})

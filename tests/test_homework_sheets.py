@@ -31,6 +31,9 @@ def read(files):
         ("张三_11_22_2027_1_hw.py", "11", "张三", False, "2027_1_hw.py"),
         ("20270001_11_22_hw.py", "11", "20270001", False, "hw.py"),
         ("20270001_LATE_11_22_hw.py", "11", "20270001", True, "hw.py"),
+        ("jose\u0301_11_22_e\u0301.py", "11", "jos\xe9", False, "\xe9.py"),
+        ("शर्माप्रिया_11_22_hw.py", "11", "शर्माप्रिया", False, "hw.py"),
+        ("smith-jones--al_11_22_hw.py", "11", "smith-jones--al", False, "hw.py"),
         ("de_la_cruz_11_text.html", "11", "de_la_cruz", False, "text.html"),
         ("LATE_anon_a1B2c_22_hw.py", "anon_a1B2c", "", True, "hw.py"),
         ("Ada L_33_assignsubmission_file_/hw.py", "33", "Ada L", False, "."),
@@ -66,6 +69,15 @@ def test_gradescope_gives_each_member_of_a_group_a_row_for_their_latest_submissi
         ("o@example.edu", "O'Brien: Jo", "submission_2"),
         ("submission_3", "", "submission_3"),
     ]
+
+
+def test_two_gradescope_students_with_one_id_stay_two():
+    names = "".join(
+        f"submission_{n}:\n  :submitters:\n  - :sid: none\n    :email: {n}@example.edu\n"
+        for n in (1, 2)
+    )
+    folders = {f"submission_{n}/homework.py": "" for n in (1, 2)}
+    assert len(read({"submission_metadata.yml": names, **folders})) == 2
 
 
 def upload(sheet, rows, *options):
@@ -142,6 +154,15 @@ def test_what_could_put_a_wrong_grade_in_the_sheet_is_refused(sheet, rows, messa
     with pytest.raises(ValueError, match=message):
         upload(sheet, rows)
     assert not Path("grades-upload.csv").exists()
+
+
+def test_a_name_is_found_as_a_file_name_spells_it():
+    class_ = [Student(1, "Jos\xe9 Li", [{}]), Student(2, "张三_软件", [{}])]
+    rows = [
+        Row("a", total="1", id="Jose\u0301 Li", system=exports.PLAIN),
+        Row("b", total="2", id="302", name="张三 软件", system="Moodle"),
+    ]
+    assert [row["Grade"] for row in upload(helpers.moodle_sheet(class_), rows)] == ["1", "2"]
 
 
 def test_an_id_of_another_kind_or_a_shared_name_matches_nobody():

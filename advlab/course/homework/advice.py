@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from traceback import StackSummary, extract_tb
+from traceback import FrameSummary, StackSummary, extract_tb
 
 from advlab.course.homework import TASKS
 from advlab.course.homework.faults import Crash, Mistake, Obstacle, Unwritten
@@ -29,7 +29,7 @@ ADVICE = {
 # another version of torch, a GPU, more memory, or names left over in a notebook.
 OF_THIS_MACHINE = (ImportError, OSError, MemoryError, EOFError, UnicodeError, SyntaxError)
 SOUNDS_OF_THIS_MACHINE = re.compile(
-    r"(?i)cuda|nvidia|\bmps\b|allocate|start new thread|is not defined"
+    r"(?i)cuda|nvidia|\b(mps|xpu)\b|allocate|start new thread|is not defined"
     r"|module '.*' has no attribute|unexpected keyword|is not callable"
 )
 
@@ -46,8 +46,8 @@ class StudentsFile:
         if isinstance(error, SyntaxError) and error.filename in (self.name, "<unknown>"):
             return Obstacle(f"Syntax error: {error.msg}", *self.quote(error.lineno))
 
-        # torch raises NotImplementedError too.
-        if isinstance(error, NotImplementedError) and frames[-1].filename == self.name:
+        # torch raises NotImplementedError too, as for a device that this machine lacks.
+        if isinstance(error, NotImplementedError) and self.is_raise(frames[-1]):
             tasks = [frame.name for frame in frames if frame.name in TASKS]
             if len(tasks) > 1:
                 return Unwritten(f"It calls {tasks[-1]}; write that.")
@@ -59,6 +59,10 @@ class StudentsFile:
         if isinstance(error, OF_THIS_MACHINE) or SOUNDS_OF_THIS_MACHINE.search(message):
             return Obstacle(*lines)
         return Crash(*lines)
+
+    def is_raise(self, frame: FrameSummary) -> bool:
+        """Whether the frame is at a `raise` of the student's own."""
+        return frame.filename == self.name and "raise " in "".join(self.quote(frame.lineno))
 
     def place(self, frames: StackSummary) -> list[str]:
         """The innermost of the student's own lines, if there is one."""

@@ -62,7 +62,8 @@ def _copy(submission: Path, folder: Path) -> Path:
     """Copy the submission's whole folder, and return the file to check."""
     if submission.is_dir():
         troubles = submissions.copy({Path(): submission}, folder, encoding=None)
-        return submissions.homework_files(folder, troubles)[0]
+        code = submissions.read_code(folder, troubles)
+        return submissions.homework_files(code)[0].path
     if not submission.is_file():
         raise ValueError(f"{submission} is not a file; name your homework.py")
     submissions.copy({Path(): submission.parent}, folder, encoding=None)

@@ -4,6 +4,7 @@ import ast
 import copy
 import json
 import re
+import textwrap
 from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
@@ -70,8 +71,8 @@ def _without_magics(cell: str) -> str:
     """IPython's own commands, such as `!pip install` and `%matplotlib`, are not run."""
     if _is_python(cell):
         return cell
-    first = cell.lstrip()
-    if first.startswith("%%") and not first.startswith(MAGICS_AROUND_PYTHON):
+    cell = textwrap.dedent(cell).lstrip()  # as IPython does; it would join the function above
+    if cell.startswith("%%") and not cell.startswith(MAGICS_AROUND_PYTHON):
         return ""
     return MAGIC_LINE.sub(r"\1pass  # \2", cell)
 
@@ -93,15 +94,19 @@ def handed_out(text: str) -> list[str]:
     return [task for task in TASKS if task in names]
 
 
-def written(text: str) -> set[str]:
-    """The tasks whose functions are more than the starter's docstring and `raise`."""
-    tasks = set()
+def definitions(text: str) -> list[tuple[str, str]]:
+    """Each task's function in the file's order: its name, and its code in a form to compare.
+
+    The code is empty if it is no more than the starter's docstring and `raise`.
+    """
+    found = []
     for _, function, tree in statements(text):
         body = tree.body if isinstance(tree, ast.FunctionDef) else [tree]
         is_blank = all(isinstance(node, ast.Expr | ast.Raise | ast.Pass) for node in body)
-        if function in TASKS and not is_blank:
-            tasks.add(function)
-    return tasks
+        if function in TASKS:
+            code = ast.dump(tree) if isinstance(tree, ast.stmt) else str(tree)
+            found.append((function, "" if is_blank else code))
+    return found
 
 
 def statements(text: str) -> list[Statement]:

@@ -64,10 +64,11 @@ class Worker:
         self.asking = False  # whether the code waits for the checker
         self.printed: list[str] = []
 
-        module = ModuleType("homework")
+        # Any other file may itself import the student's homework.py.
+        module = ModuleType("homework" if job.path.name == "homework.py" else "__homework__")
         module.__file__ = self.file.name
         self.names = vars(module)
-        sys.modules["homework"] = module
+        sys.modules[module.__name__] = module
         sys.argv = [self.file.name]
         sys.stdin = io.StringIO()
         sys.dont_write_bytecode = True

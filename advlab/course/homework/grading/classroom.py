@@ -52,6 +52,7 @@ class Work:
     files: list[str]  # those that may be the homework
     tasks: list[str]  # those that the likeliest file lists
     doubts: list[str]  # to be told if points are missing
+    passed_over: dict[str, str] = field(default_factory=dict)  # by task, a second solution's file
 
 
 def commonest_tasks(works: Sequence[Work]) -> list[str]:
@@ -75,15 +76,21 @@ class Classroom:
         """Not for several threads at once: in some versions of Python, `ast.parse` then fails."""
         try:
             with self._copy_of(submission) as (folder, troubles):
-                paths = submissions.homework_files(folder, troubles)
-                tasks = source.handed_out(source.read(paths[0]))
+                code = submissions.read_code(folder, troubles)
         except ValueError as error:
             return Work(submission, [], [], [str(error)])
-        files = [path.relative_to(folder).as_posix() for path in paths]
+        chosen = submissions.homework_files(code)
+        files = [one.path.relative_to(folder).as_posix() for one in chosen]
         if len(files) > MOST_VERSIONS:
             doubt = f"{len(files)} files look like the homework: {', '.join(files[:5])}"
             return Work(submission, [], [], [doubt])
-        return Work(submission, files, tasks, [*troubles, *submission.doubts])
+        return Work(
+            submission,
+            files,
+            tasks=source.handed_out(chosen[0].text),
+            doubts=[*troubles, *submission.doubts],
+            passed_over=submissions.passed_over(code, chosen),
+        )
 
     def check(self, works: Sequence[Work], tasks: list[str], workers: int) -> list[Result]:
         def first_try(work: Work) -> list[Version]:
@@ -98,7 +105,7 @@ class Classroom:
         results = []
         for work, versions in zip(works, tries, strict=True):
             versions = [self._try_alone(work.submission, version, tasks) for version in versions]
-            results.append(self._conclude(versions, work.doubts, tasks))
+            results.append(self._conclude(work, versions, tasks))
         return results
 
     @contextmanager
@@ -134,18 +141,22 @@ class Classroom:
         judged = [marks[task] for task in tasks if task in marks]
         return Version(first.file, [*stray, *judged], second.error)
 
-    def _conclude(self, versions: list[Version], doubts: list[str], tasks: list[str]) -> Result:
+    def _conclude(self, work: Work, versions: list[Version], tasks: list[str]) -> Result:
         if not versions:
-            return Result([], doubts)
+            return Result([], work.doubts)
         best = max(versions, key=self._points)
+        missed = [task for task in tasks if best.credits.get(task, 0) < 1]
         notes = []
-        if any(best.credits.get(task, 0) < 1 for task in tasks):
+        if missed:
             notes += _obstacles(best)
             notes += [other.error for other in versions if other.error]
-            notes += doubts
+            notes += work.doubts
+        for task in missed:
+            if task in work.passed_over:
+                notes.append(f"{work.passed_over[task]} has another {task}, which was not checked")
         rivals = [other.file for other in versions if _contradicts(other, best)]
         if rivals:
-            notes.append(f"graded {best.file}, but {', '.join(rivals)} would get other points")
+            notes.append(f"graded {best.file}, but {', '.join(rivals)} may deserve other points")
         return Result(best.marks, notes, best.file if len(versions) > 1 else "")
 
     def _points(self, version: Version) -> float:
@@ -171,7 +182,10 @@ def _obstacles(version: Version) -> list[str]:
 
 def _contradicts(other: Version, best: Version) -> bool:
     """Whether it matters which file was meant. A draft that only lacks some tasks does not."""
+    if other is best:
+        return False
     return any(
-        mark.name in TASKS and mark.status != "TODO" and mark.credit != best.credits.get(mark.name)
+        mark.credit != best.credits.get(mark.name) or isinstance(mark.fault, Obstacle)
         for mark in other.marks
+        if mark.name in TASKS and mark.status != "TODO"
     )

@@ -3,6 +3,7 @@
 import ast
 import base64
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ MOST_BYTES = 20 * submissions.MOST_BYTES  # of the class's zip file
 NAMING = {
     "Blackboard": r"(?P<who>.+_(?P<id>.+))_attempt_(?P<time>\d{4}(-\d\d){5})(\.txt|_(?P<file>.+))",
     "Moodle": r"(?P<who>(?P<name>.*)_(?P<id>\d+))_assignsubmission_[a-z]+_?(?P<file>.*)",
-    "Canvas": r"((?=(LATE_)?anon_)|(?P<name>\w*?)_)(?P<late>LATE_)?(?P<id>\d+|anon_\w{5})_"
+    "Canvas": r"((?=(LATE_)?anon_)|(?P<name>\S*?)_)(?P<late>LATE_)?(?P<id>\d+|anon_\w{5})_"
     r"((?P<upload>\d+)_|(?=(text|link)\.html$))(?P<file>.+)",
 }
 # Canvas numbers an upload if the student has sent one of that name before, to any assignment.
@@ -123,8 +124,9 @@ def _pieces(folder: Path) -> Iterator[Piece]:
 
 def _named(entry: Path) -> Piece | None:
     """What the name says, if a course system gave it."""
+    composed = unicodedata.normalize("NFC", entry.name)  # macOS stores é as e and an accent
     for system, pattern in NAMING.items():
-        match = re.fullmatch(pattern, entry.name)
+        match = re.fullmatch(pattern, composed)
         if match is None or (entry.is_dir() and match["file"]):
             continue
         parts = {key: value for key, value in match.groupdict().items() if value}
@@ -219,9 +221,10 @@ def _gradescope_submitters(folder: Path) -> dict[str, list[Piece]]:
         time = _yaml_time(created[1]) if created else None
         group = re.search(r"(?m)^  :?submitters:\n((?:  [- ] .*\n?)*)", entry)
         for person in re.split(r"(?m)^ +- ", group[1] if group else "")[1:]:
-            id = _yaml_text(person, "sid") or _yaml_text(person, "email")
+            email = _yaml_text(person, "email")
+            id = _yaml_text(person, "sid") or email
             full_name = _yaml_text(person, "name")
-            who = id or f"{name} {full_name}"
+            who = email or id or f"{name} {full_name}"  # students may type in their own sid
             piece = Piece(folder / name, "Gradescope", who, id=id, name=full_name, time=time)
             submitters.setdefault(name, []).append(piece)
     return submitters

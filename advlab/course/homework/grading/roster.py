@@ -185,7 +185,8 @@ def _same_person(name: str, student: Student) -> bool:
     """Whether one name has all the words of the other. Blind marking calls all 'Participant'."""
 
     def words(text: str) -> set[str]:
-        return set(re.sub(r"[^\w\s-]|\d", "", text).replace("-", " ").casefold().split())
+        letters = re.sub(r"[^\w\s-]|\d", "", sheets.plain(text))
+        return set(re.sub(r"[-_]", " ", letters).split())
 
     ours = words(name)
     theirs = words(student.name)
@@ -224,7 +225,10 @@ def filled(roster: Roster, rows: Sequence[Row]) -> tuple[str, int]:
         if row.note or not (row.total or row.written):
             continue
         if student is None:
-            raise ValueError(f"{row.label} matches nobody in {roster.path}; mend its id")
+            raise ValueError(
+                f"{row.label} matches nobody in {roster.path}; give it the student's id and name "
+                f"from that sheet, and {roster.system} as its system"
+            )
         if student in grades:
             raise ValueError(f"{student.name} has two rows without a note; keep one")
         grades[student] = _points(row, row.total) + _points(row, row.written or "0")

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from advlab.course.homework.grading import unpacking
 
 MOST_BYTES = 200 << 20  # of one student's files
 CODE = (".py", ".ipynb", ".py.txt")
-COURSE_FOLDERS = ("advlab", "benchmarks", "extras", "tests")
+COURSE_FOLDERS = ("advlab", "benchmarks", "extras", "instructor", "tests")
 OTHER_ARCHIVES = (".rar", ".7z", ".tar", ".tgz", ".gz")
 
 
@@ -77,7 +77,11 @@ def _files(folder: Path) -> Iterator[Path]:
 class Code:
     path: Path
     text: str
-    written: set[str]  # tasks
+    definitions: list[tuple[str, str]]  # of tasks, as `source.definitions` gives them
+
+    @property
+    def written(self) -> set[str]:
+        return {task for task, code in self.definitions if code}
 
     @property
     def is_homework(self) -> bool:
@@ -101,8 +105,8 @@ def _without_the_course(found: list[Path]) -> list[Path]:
     return [path for path in found if ours.isdisjoint(path.parents)]
 
 
-def homework_files(folder: Path, troubles: list[str]) -> list[Path]:
-    """Each file that may be the one that the student meant, the likeliest first.
+def read_code(folder: Path, troubles: list[str]) -> list[Code]:
+    """The student's scripts and notebooks.
 
     Code that cannot be read is added to `troubles`. If there is no other, a ValueError says so.
     """
@@ -111,14 +115,20 @@ def homework_files(folder: Path, troubles: list[str]) -> list[Path]:
     for path in filter(is_code, found):
         try:
             text = source.read(path)
-            code.append(Code(path, text, source.written(text)))
+            code.append(Code(path, text, source.definitions(text)))
         except (ValueError, RecursionError, MemoryError) as error:
             troubles.append(without_folder(error, folder) or f"{path.name} cannot be read")
     if not code:
         names = ", ".join(path.name for path in found[:5]) or "nothing"
         raise ValueError("; ".join(troubles) or f"no Python file or notebook; it holds {names}")
+    return code
 
-    code.sort(key=lambda one: (-len(one.written), not one.is_homework, len(one.path.parts)))
+
+def homework_files(code: Sequence[Code]) -> list[Code]:
+    """Each file that may be the one that the student meant, the likeliest first."""
+    code = sorted(
+        code, key=lambda one: (-len(one.written), not one.is_homework, len(one.path.parts))
+    )
     chosen = [one for one in code if one.is_homework and not one.is_blank]
     for one in code:
         is_helper = any(other.imports(one) for other in code if other.written or other in chosen)
@@ -126,7 +136,22 @@ def homework_files(folder: Path, troubles: list[str]) -> list[Path]:
         if one.written and one not in chosen and not is_helper and not adds_nothing:
             chosen.append(one)
 
-    paths: dict[str, Path] = {}  # by their text, since copies need not be checked twice
+    by_text: dict[str, Code] = {}  # since copies need not be checked twice
     for one in sorted(chosen, key=code.index) or code[:1]:
-        paths.setdefault(one.text, one.path)
-    return list(paths.values())
+        by_text.setdefault(one.text, one)
+    return list(by_text.values())
+
+
+def passed_over(code: Sequence[Code], chosen: Sequence[Code]) -> dict[str, str]:
+    """The tasks with a second solution that is not checked, and the name of its file.
+
+    It is in a file that was not chosen, or a later function of the same name replaces it.
+    """
+    checked = {pair for one in chosen for pair in dict(one.definitions).items()}
+    defined = {task for task, _ in checked}
+    places = {}
+    for one in code:
+        for task, solution in one.definitions:
+            if solution and task in defined and (task, solution) not in checked:
+                places[task] = one.path.name
+    return places
