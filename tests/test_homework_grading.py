@@ -275,11 +275,11 @@ def test_chinese_names_in_a_zip_file_are_read_or_the_option_is_named():
 def test_a_zip_file_cannot_write_outside_its_folder():
     with zipfile.ZipFile("export.zip", "w") as archive:
         archive.writestr(f"../../../../../../..{Path.cwd().as_posix()}/ada.py", CORRECT)
-    assert list(grade("export.zip")) == ["ada"]
+    assert [row["total"] for row in grade("export.zip").values()] == ["2"]
     assert not Path("ada.py").exists()
 
 
-def test_late_work_joins_the_gradebook_and_nothing_is_lost():
+def test_late_work_joins_the_gradebook_and_nothing_is_lost(capsys):
     ada = Student(1, "Ada", [{"homework.py": CORRECT}])
     bob = Student(2, "Bob", [{"homework.py": WRONG_FGSM}])
     cy = Student(3, "Cy", [{"homework.py": CORRECT}])
@@ -303,6 +303,7 @@ def test_late_work_joins_the_gradebook_and_nothing_is_lost():
     bob.attempts.append({"homework.py": CORRECT})
     lay_out("again", helpers.moodle([bob]))
     assert grade("again")["Bob_302"]["total"] == "2"
+    assert "Bob_302: had 1 points, and now 2" in capsys.readouterr().out
     assert gradebook("grades-earlier.csv")["Bob_302"]["total"] == "1"
     assert "wrong sign" in Path("grades-earlier-feedback/Bob_302.txt").read_text()
 

@@ -48,6 +48,20 @@ def test_what_a_files_name_says(file, id, name, late, own_name):
     assert (one.id, one.name, one.late, list(one.files)) == (id, name, late, [Path(own_name)])
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["ada/hw7.py", "ada/answers.pdf"],
+        ["outer/ada/作业.ipynb"],
+        ["ada/homework.py", "ada/utils.py"],
+        ["export/ada.py"],
+        ["outer/ada.zip"],
+    ],
+)
+def test_the_only_student_of_a_folder_keeps_their_name(files):
+    assert [one.id for one in read(dict.fromkeys(files, ""))] == ["ada"]
+
+
 def test_of_two_canvas_uploads_of_one_name_the_later_counts():
     (one,) = read({"ada_11_100_homework-1.py": "new", "ada_11_99_homework.py": "old"})
     assert one.files[Path("homework.py")].read_text() == "new"
@@ -80,9 +94,9 @@ def test_two_gradescope_students_with_one_id_stay_two():
     assert len(read({"submission_metadata.yml": names, **folders})) == 2
 
 
-def upload(sheet, rows, *options):
+def upload(sheet, rows, *options, tasks=()):
     Path("sheet.csv").write_bytes(sheet.encode())
-    Path("grades.csv").write_bytes(gradebook.as_csv(rows, []).encode())
+    Path("grades.csv").write_bytes(gradebook.as_csv(rows, tasks).encode())
     assert main(["upload", "grades.csv", "--roster=sheet.csv", *options]) == 0
     return table("grades-upload.csv")
 
@@ -102,6 +116,16 @@ def test_written_marks_are_added_and_an_unmarked_or_noted_row_is_left(capsys):
     filled = upload(helpers.moodle_sheet(CLASS, points="10.00"), rows)
     assert [row["Grade"] for row in filled] == ["8.25", "", ""]
     assert "row 2: has no written mark" in capsys.readouterr().out
+
+
+def test_a_total_that_was_not_corrected_with_its_task_is_pointed_out(capsys):
+    rows = rows_of("Moodle", "1", "2")
+    for row in rows:
+        row.points = {"fgsm": "1", "margin": "1"}
+    upload(helpers.moodle_sheet(CLASS), rows, tasks=["fgsm", "margin"])
+    out = capsys.readouterr().out
+    assert "row 1: its total of 1 counts, though its tasks add up to 2" in out
+    assert "row 2" not in out
 
 
 def test_canvas_keeps_a_grade_that_we_have_none_for_and_an_excuse():

@@ -1,5 +1,6 @@
 """`advlab homework grade` and `advlab homework upload`, from their first file to their last."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +10,7 @@ from tempfile import TemporaryDirectory
 from advlab.core import files
 from advlab.core.seeds import derive
 from advlab.course.homework.contest import PUBLIC
-from advlab.course.homework.grading import exports, gradebook, roster
+from advlab.course.homework.grading import exports, gradebook, roster, sheets
 from advlab.course.homework.grading.classroom import Classroom, commonest_tasks
 from advlab.course.homework.grading.gradebook import GRADES, Row
 from advlab.course.homework.grading.roster import Roster
@@ -85,7 +86,18 @@ def upload(table: Path, sheet: Roster) -> None:
             if row.total and not row.written:
                 row.add_note("has no written mark; type 0 if that is meant")
     _list_notes(rows)
+    _list_unequal_totals(rows)
     _write_upload(table, sheet, rows)
+
+
+def _list_unequal_totals(rows: Sequence[Row]) -> None:
+    """The total is no formula, so it stays behind when the instructor corrects a task's points."""
+    for row in rows:
+        total = sheets.number(row.total)
+        points = sum(sheets.number(cell) or 0 for cell in row.points.values())
+        if row.points and total is not None and not math.isclose(total, points, abs_tol=0.005):
+            message = f"its total of {total:g} counts, though its tasks add up to {points:g}"
+            print(printable(f"{row.label}: {message}"))
 
 
 def _mark_late(class_: Sequence[exports.Submission], due: datetime | None) -> None:
@@ -142,7 +154,9 @@ def _require_this_class(sheet: Roster, class_: Sequence[exports.Submission]) -> 
 def _keep_what_changes(table: Path, earlier: Sequence[Row], rows: Sequence[Row]) -> None:
     """Before a student's points are replaced by others, copy the gradebook and its feedback."""
     now = {row.label: (row.points, row.fooled) for row in rows}
-    if all(now.get(row.label) == (row.points, row.fooled) for row in earlier if row.total):
+    graded = [row for row in earlier if row.total]
+    changed = [row for row in graded if now.get(row.label) != (row.points, row.fooled)]
+    if not changed:
         return
     stem = f"{table.stem}-earlier"
     copy, folder = files.unused(table.parent, stem, table.suffix, "-feedback")
@@ -150,6 +164,10 @@ def _keep_what_changes(table: Path, earlier: Sequence[Row], rows: Sequence[Row])
     for path in files.recorded(gradebook.feedback_folder(table), GRADES):
         contents[folder / path.name] = path.read_bytes()
     files.write(contents)
+    totals = {row.label: row.total for row in rows}
+    for row in changed:
+        if row.label in totals:
+            print(printable(f"{row.label}: had {row.total} points, and now {totals[row.label]}"))
     print(f"Some grades change. The earlier ones are kept in {copy} and {folder}.")
 
 

@@ -72,7 +72,7 @@ def read(export: Path, scratch: Path, encoding: str | None) -> list[Submission]:
         raise ValueError(f"{export} is not a folder or a zip file")
 
     students = defaultdict(list)
-    for piece in _pieces(_below_outer_folders(folder)):
+    for piece in _pieces(_below_outer_folders(folder, export.stem)):
         students[piece.system, piece.who].append(piece)
     if not students:
         raise ValueError(f"{export} holds no Python file, folder or zip file")
@@ -88,18 +88,27 @@ def _entries(folder: Path) -> list[Path]:
     return entries
 
 
-def _below_outer_folders(folder: Path) -> Path:
+def _below_outer_folders(folder: Path, export_name: str) -> Path:
     """Go down while there is just one folder, unless that is a single student's."""
     while not (folder / GRADESCOPE_NAMES).is_file():
         found = [entry for entry in _entries(folder) if _named(entry) or _is_work(entry)]
         if len(found) != 1 or not found[0].is_dir() or _named(found[0]):
             break
-        if any(
-            entry.stem.lower() == "homework" and entry.is_file() for entry in _entries(found[0])
-        ):
+        if _is_one_students(found[0], export_name):
             break
         folder = found[0]
     return folder
+
+
+def _is_one_students(folder: Path, export_name: str) -> bool:
+    """ada/hw7.py is Ada's. So is late/ada.py in late.zip, since zipping adds that folder."""
+    entries = _entries(folder)
+    if any(entry.stem.lower() == "homework" and entry.is_file() for entry in entries):
+        return True
+    if folder.name == export_name or any(map(_named, entries)):
+        return False
+    work = list(filter(submissions.may_hold_code, entries))
+    return len(work) == 1 and submissions.is_code(work[0])
 
 
 def _is_work(entry: Path) -> bool:
