@@ -24,6 +24,7 @@ from homework_helpers import (
 
 from advlab.cli.homework import main
 from advlab.course.homework.checks import queries
+from advlab.course.homework.grading import exports
 
 pytestmark = [pytest.mark.slow, needs_the_solutions]
 
@@ -270,6 +271,15 @@ def test_chinese_names_in_a_zip_file_are_read_or_the_option_is_named():
 
     lay_out("class", {"ada.zip": unflagged_zip(["作业/homework.py"], "gbk")})
     assert grade("class")["ada"]["total"] == "2"
+
+
+def test_a_folder_with_an_export_for_each_section_gives_a_row_for_each_student(tmp_path):
+    for section, students in ("monday", ["ada_1", "bo_2"]), ("friday", ["cy_3", "di_4"]):
+        (tmp_path / "all" / section).mkdir(parents=True)
+        for student in students:
+            (tmp_path / "all" / section / f"{student}_77_homework.py").write_text("")
+    found = exports.read(tmp_path / "all", tmp_path / "scratch", None)
+    assert sorted(submission.label for submission in found) == ["ada_1", "bo_2", "cy_3", "di_4"]
 
 
 def test_a_zip_file_cannot_write_outside_its_folder():

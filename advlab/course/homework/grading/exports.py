@@ -115,6 +115,14 @@ def _is_work(entry: Path) -> bool:
     return entry.is_dir() or submissions.is_code(entry) or entry.suffix.lower() not in NOBODYS
 
 
+def _is_an_export(entry: Path) -> bool:
+    """Whether a course system has put several students in this folder, as for one section."""
+    if not entry.is_dir():
+        return False
+    students = {piece.who for piece in map(_named, _entries(entry)) if piece}
+    return len(students) > 1 or (entry / GRADESCOPE_NAMES).is_file()
+
+
 def _pieces(folder: Path) -> Iterator[Piece]:
     submitters = _gradescope_submitters(folder)
     plain = []
@@ -124,6 +132,8 @@ def _pieces(folder: Path) -> Iterator[Piece]:
             yield from submitters[entry.name]
         elif piece:
             yield piece
+        elif _is_an_export(entry):
+            yield from _pieces(entry)
         elif _is_work(entry):
             plain.append(entry)
         elif entry.name != GRADESCOPE_NAMES:
