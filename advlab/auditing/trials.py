@@ -30,7 +30,7 @@ QUERIES = 5000  # for each input of a black box, as in AutoAttack
 RIVALS = 4  # that Square is then aimed at
 FEW_QUERIES = 100  # a white-box attack that these can improve on is broken
 TINY = 0.25  # of eps; an error of 5% in a smaller distance is under one step of the curve
-QUICK_STEPS = 4  # of `minimal`, which come about that near
+QUICK_STEPS = 5  # of `minimal`, which come about that near
 SWEEP = (0.25, 0.5, 1.5, 2)  # a randomised model's curve is measured at these multiples of eps
 SETTINGS = {
     "FGSM": "1 step, cross-entropy",
