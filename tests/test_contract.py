@@ -145,9 +145,13 @@ def stateful_network():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = nn.Sequential(
-            nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.ReLU(), nn.Dropout(), nn.Flatten(),
+            nn.Conv2d(1, 3, 3),
+            nn.BatchNorm2d(3),
+            nn.ReLU(),
+            nn.Dropout(),
+            nn.Flatten(),
             nn.Linear(12, 3),
-        )  # fmt: skip
+        )
     model[2].eval()
     model[0].weight.grad = torch.ones_like(model[0].weight)
     model[5].bias.requires_grad_(False)

@@ -63,8 +63,10 @@ def test_audit_saves_the_judged_images_with_their_names():
     summary, saved = json.loads(Path("audit.json").read_text()), np.load("adv.npz")
     assert set(VERSION_1) <= set(summary) and summary["conclusive"]
     assert [(r["name"], r["label"], r["prediction"], r["attack"]) for r in summary["records"]] == [
-        ("0/a.png", 0, 0, None), ("0/b.png", 0, 1, "FGSM"), ("1/c.png", 1, 0, "FGSM"),
-    ]  # fmt: skip
+        ("0/a.png", 0, 0, None),
+        ("0/b.png", 0, 1, "FGSM"),
+        ("1/c.png", 1, 0, "FGSM"),
+    ]
     assert saved["name"].tolist() == ["0/a.png", "0/b.png", "1/c.png"]
     assert (255 * saved["x_adv"].mean((1, 2, 3)) > 100.2).tolist() == [0, 1, 0]
     assert abs(saved["x_adv"] - saved["x"]).max() == pytest.approx(8 / 255)

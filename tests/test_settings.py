@@ -18,9 +18,21 @@ SCRIPTS = {n: sources.load(module).script for n, module in sources.lecture_scrip
 EXERCISES = (ROOT / "docs" / "exercises.md").read_text(encoding="utf-8")
 # With these no attack can succeed. Script 05 would train new models, so it has its own test.
 HOPELESS = {
-    "images": 1, "eps": 0, "steps": 1, "rounds": 1, "restarts": 2, "c": 0, "kappa": 1000,
-    "queries": 1, "side": 1, "max_pixels": 1, "views": 1, "training": 2, "test": 2, "step": 0,
-}  # fmt: skip
+    "images": 1,
+    "eps": 0,
+    "steps": 1,
+    "rounds": 1,
+    "restarts": 2,
+    "c": 0,
+    "kappa": 1000,
+    "queries": 1,
+    "side": 1,
+    "max_pixels": 1,
+    "views": 1,
+    "training": 2,
+    "test": 2,
+    "step": 0,
+}
 
 
 def text_of(number, *arguments, capsys):

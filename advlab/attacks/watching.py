@@ -18,6 +18,7 @@ class Watched:
 
     def __init__(self, model: Forward) -> None:
         self.model = model
+        self.may_ignore_x = True
         self.first_logits: Tensor | None = None
         self.first_gradient: Tensor | None = None
 
@@ -27,7 +28,9 @@ class Watched:
         self.latest = x.detach()
         x = x.view_as(x)  # the hook belongs to this call alone
         x.register_hook(self._finite)
-        logits = self.model(x) + 0 * x.sum()  # a model that ignores x then has the gradient 0
+        logits = self.model(x)
+        if self.may_ignore_x:
+            logits = logits + 0 * x.sum()  # so that its gradient is 0, and not an error
         if self.first_logits is None:
             self.first_logits = logits.detach()
         return logits
@@ -36,6 +39,7 @@ class Watched:
         g = g.nan_to_num()
         if self.first_gradient is None:
             self.first_gradient = g
+            self.may_ignore_x = not g.any()
         return g
 
 
@@ -60,7 +64,7 @@ class UntilFooled:
 
     def __init__(self, model: Forward, x: Tensor, goal: Goal) -> None:
         self.model = model
-        self.goal = goal
+        self.goal = goal  # of the images `todo`
         self.found = x.clone()
         self.todo = torch.arange(len(x), device=x.device)
         self.logits: Tensor | None = None
@@ -74,11 +78,12 @@ class UntilFooled:
             logits = self.logits.index_copy(0, self.todo, fresh)
         self.logits = logits.detach()
 
-        fooled = self.goal[self.todo].reached(fresh)
+        fooled = self.goal.reached(fresh)
         if fooled.any():
             rows = self.todo[fooled]
             self.found[rows] = x.detach()[rows]
             self.todo = self.todo[~fooled]
+            self.goal = self.goal[~fooled]
         if len(self.todo) == 0:
             raise _AllFooled
         return logits
