@@ -92,7 +92,8 @@ def compare_audit(everything: Subjects, peer_images: int) -> None:
         )
         few = x[:peer_images], y[:peer_images]
         _, its_passes, its_seconds = measured(model, partial(autoattack, model, *few, eps, norm))
-        n, k = len(x), len(few[0])
+        n = len(x)
+        k = len(few[0])
         costs = passes / n, 1000 * seconds / n, its_passes / k, 1000 * its_seconds / k
         row(name, repr(report), *(f"{cost:.0f}" for cost in costs), f"{costs[3] / costs[1]:.1f}")
 
@@ -141,7 +142,8 @@ def compare_minimal(everything: Subjects, images: int) -> None:
     heading("model", "norm", "attack", "median, a failure being inf", "mean", "CPU seconds")
     for name, (model, x, y, *_) in everything.items():
         correct = advlab.evaluate(model, x, y, x).correct
-        x, y = x[correct][:images], y[correct][:images]
+        x = x[correct][:images]
+        y = y[correct][:images]
         for (norm, entrant), attack in entrants.items():
             x_adv, _, seconds = measured(model, partial(attack, model, x, y))
             sizes = advlab.evaluate(model, x, y, x_adv.detach()).size(norm)
@@ -175,7 +177,8 @@ def compare_square(everything: Subjects, images: int) -> None:
 
     heading("model", "eps", "images", "left by square", "by the paper's, both at 1,000 queries")
     for name, (model, x, y, *_) in everything.items():
-        x, y = x[:images], y[:images]
+        x = x[:images]
+        y = y[:images]
         nearest = advlab.evaluate(model, x, y, advlab.minimal(model, x, y, norm="linf"))
         eps = float(nearest.size("linf").quantile(0.9))
         ours = advlab.square(advlab.Oracle(model, 1000), x, y, eps=eps)

@@ -5,6 +5,7 @@
 
 import argparse
 import runpy
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -52,11 +53,16 @@ def foolbox_cw(x: Tensor) -> foolbox.Attack:
 def race(
     model: nn.Module, x: Tensor, y: Tensor, ours: Callable[[], Tensor], theirs: foolbox.Attack
 ) -> str:
-    began = time.perf_counter()
-    by_us = ours()
-    halfway = time.perf_counter()
-    by_them = theirs.run(foolbox.PyTorchModel(model, (0, 1), device="cpu"), x, y)
-    speed = (time.perf_counter() - halfway) / (halfway - began)
+    """They take turns for at least two seconds, and the median ratio of their times counts."""
+    speeds: list[float] = []
+    deadline = time.perf_counter() + 2
+    while not speeds or time.perf_counter() < deadline:
+        began = time.perf_counter()
+        by_us = ours()
+        halfway = time.perf_counter()
+        by_them = theirs.run(foolbox.PyTorchModel(model, (0, 1), device="cpu"), x, y)
+        speeds.append((time.perf_counter() - halfway) / (halfway - began))
+    speed = statistics.median(speeds)
 
     our_sizes = advlab.evaluate(model, x, y, by_us).size("l2")
     their_sizes = advlab.evaluate(model, x, y, by_them).size("l2")

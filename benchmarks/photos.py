@@ -42,7 +42,9 @@ def crops(folder: Path, each: int) -> Tensor:
         for photo in photos:
             share, across, down = torch.rand(3, generator=generator).tolist()
             if turn == 0:
-                share, across, down = 1, 0.5, 0.5
+                share = 1
+                across = 0.5
+                down = 0.5
             side = int(min(photo.size) * (0.6 + 0.35 * share))
             left = int(across * (photo.width - side))
             top = int(down * (photo.height - side))
@@ -70,6 +72,8 @@ def transfer_attacks(surrogate: nn.Module) -> dict[str, Callable[[Tensor, Tensor
         "DIFGSM": torchattacks.DIFGSM(surrogate, steps=GRADIENTS, **usual),
         "TIFGSM": torchattacks.TIFGSM(surrogate, steps=GRADIENTS, **usual),
         "MIFGSM": torchattacks.MIFGSM(surrogate, steps=GRADIENTS, **usual),
+        "NIFGSM": torchattacks.NIFGSM(surrogate, steps=GRADIENTS, **usual),
+        "PIFGSM": torchattacks.PIFGSM(surrogate, EPS, num_iter_set=GRADIENTS),
         "SINIFGSM": torchattacks.SINIFGSM(surrogate, steps=few, m=5, **usual),
         "VMIFGSM": torchattacks.VMIFGSM(surrogate, steps=few, N=4, **usual),
         "pgd": partial(advlab.pgd, surrogate, eps=EPS, steps=GRADIENTS),
@@ -91,7 +95,8 @@ def compare_transfer(networks: Networks, x: Tensor, y: Tensor, only: list[str] |
 def compare_on_digits() -> None:
     victim = models.load_model_a()
     x, y = adv_data.test_set()
-    x, y = x[-1000:], y[-1000:]
+    x = x[-1000:]
+    y = y[-1000:]
     heading("surrogates", "eps", "Model A fooled by transferable", "by PGD on the mean logits")
     for names in ["a2", "other", "mlp"], ["independent", "other"], ["other", "mlp"], ["a2"]:
         surrogates = [models.load(name) for name in names]

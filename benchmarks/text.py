@@ -64,7 +64,8 @@ def dbpedia(args: argparse.Namespace) -> None:
     classes = int(y_train.max()) + 1
     listed = re.findall(r"(?m)^\d+: (\w+)", args.names.read_text()) if args.names else []
     names = listed or [str(label + 1) for label in range(classes)]
-    texts, y = test[: args.n], y_test[: args.n]
+    texts = test[: args.n]
+    y = y_test[: args.n]
     target = (y + 1 + Random(0).integers(classes - 1, len(y))) % classes
     models = []
     attacks = []

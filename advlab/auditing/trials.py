@@ -185,7 +185,9 @@ class Trials:
 
     def _nearest(self) -> list[Tensor]:
         """What each search for the smallest change finds."""
-        subject, x, y = self.subject, self.x, self.y
+        subject = self.subject
+        x = self.x
+        y = self.y
         if subject.views:
             return [self._smallest(view) for view in subject.views]
 
@@ -201,7 +203,8 @@ class Trials:
 
     def _smallest(self, view: Adapter) -> Tensor:
         """`minimal`, cut short where the distance is so small that the curve cannot tell."""
-        x, y = self.x, self.y
+        x = self.x
+        y = self.y
         points = x.clone()
         fragile = self.results.left_after["FGSM"] < self.results.clean
         points[fragile] = minimal(view, x[fragile], y[fragile], norm=self.norm, steps=QUICK_STEPS)

@@ -236,7 +236,8 @@ def moved(old: Figures, new: Figures) -> Table:
     quoted = {figure.id: figure for figure in lecture.quoted_figures()}
     shared = [name for name in new if name in old]
     for name in shared:
-        before, now = old[name], new[name]
+        before = old[name]
+        now = new[name]
         if not math.isfinite(before) and not math.isfinite(now):
             continue
         if math.isclose(before, now, rel_tol=1e-6, abs_tol=1e-6):

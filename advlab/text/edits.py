@@ -99,7 +99,9 @@ def slips(word: str) -> list[str]:
     length = len(letters)
     found = []
     for i in sorted(range(1, length - 1), key=lambda i: abs(i + 1 - length / 2)):
-        before, letter, after = letters[:i], letters[i], letters[i + 1 :]
+        before = letters[:i]
+        letter = letters[i]
+        after = letters[i + 1 :]
         if len(after) > 1:
             found.append([*before, after[0], letter, *after[1:]])
         if length >= SHORTEST_TO_CUT:

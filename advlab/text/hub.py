@@ -45,7 +45,8 @@ class HubClassifier:
         elif isinstance(model, tuple):
             model, tokenizer = model
         elif hasattr(model, "tokenizer"):
-            model, tokenizer = model.model, model.tokenizer
+            tokenizer = model.tokenizer
+            model = model.model
         self.network = model
         self.tokenizer = tokenizer
         config = getattr(model, "config", None)

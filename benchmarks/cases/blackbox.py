@@ -21,7 +21,8 @@ from advlab.core.rows import per_row
 from benchmarks.harness import Case, Task
 from benchmarks.peers import for_art, for_foolbox
 
-ROUNDS, PAIRS = 20, 25
+ROUNDS = 20
+PAIRS = 25
 LABEL_BUDGET = 2500
 BATCHES = {"digits": (1, 20, 200), "mnist": (1, 10, 100)}
 SMALL_BATCHES = {"digits": (1, 10, 100), "mnist": (1, 5, 50)}
@@ -53,7 +54,8 @@ def foolbox_nes(task: Task) -> Tensor:
         foolbox.attacks.LinfPGD, samples=2 * PAIRS, sigma=0.01, bounds=(0, 1), clip=True
     )
     attack = estimated(rel_stepsize=0.25, steps=ROUNDS, random_start=False)
-    model, images = for_foolbox(task), zip(task.x.split(1), task.y.split(1), strict=True)
+    model = for_foolbox(task)
+    images = zip(task.x.split(1), task.y.split(1), strict=True)
     with torch.no_grad():
         return torch.cat([attack.run(model, x, y, epsilon=task.eps) for x, y in images])
 
@@ -126,7 +128,8 @@ def generate(attack: Any, task: Task) -> Tensor:
 
 def foolbox_walk(task: Task, attack: Any) -> Tensor:
     """Foolbox raises if uniform noise never fools one of the images, so give it other starts."""
-    model, start = for_foolbox(task), task.x
+    model = for_foolbox(task)
+    start = task.x
     with torch.no_grad():
         for guess in (1 - task.x, torch.zeros_like(start), torch.rand_like(start)):
             start = guess.where(per_row(task.model(guess).argmax(1) != task.y, start), start)

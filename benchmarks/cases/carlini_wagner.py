@@ -12,7 +12,8 @@ from benchmarks.harness import Case, Task
 from benchmarks.peers import for_art, for_foolbox
 
 # The lecture's search. The libraries' defaults, up to 9 x 10,000 steps, would only be slower.
-ROUNDS, STEPS = 6, 200
+ROUNDS = 6
+STEPS = 200
 BATCHES: dict[str, tuple[int, ...]] = {"digits": (1, 20, 200), "mnist": (1, 10, 100)}
 
 

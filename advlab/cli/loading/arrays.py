@@ -62,7 +62,8 @@ def white_level(x: np.ndarray) -> int:
     """What the pixels must be divided by. Their type decides, so that dark images stay dark."""
     if x.dtype.kind in "bf":
         return 1
-    low, high = x.min(), x.max()
+    low = x.min()
+    high = x.max()
     white = {"uint8": 255, "uint16": 65535}.get(x.dtype.name, 255 if high > 1 else 1)
     may_be_a_mask = high == 1 and white > 1  # only 0 and 1: nearly black, or black and white?
     if low < 0 or high > white or may_be_a_mask:

@@ -106,7 +106,9 @@ class Screens:
     def steps(self, problem: Json, norm: str, eps: float, stride: float, at_random: bool) -> Json:
         """PGD's path with steps of `stride` eps, and the classes on a plane through x."""
         posed = self._problem(**problem)
-        model, x, y = posed.model, posed.x, posed.y
+        model = posed.model
+        x = posed.x
+        y = posed.y
         checks.positive(eps, "eps")
         ball: Json = {"eps": eps, "norm": norm, "target": posed.target, "step_size": stride * eps}
         points = [advlab.pgd(model, x, y, steps=0, random_start=at_random, **ball)]
@@ -160,7 +162,9 @@ class Screens:
 
 
 def _attacked(problem: Problem, attack: str, norm: str, amount: Any) -> Tensor:
-    model, x, y = problem.model, problem.x, problem.y
+    model = problem.model
+    x = problem.x
+    y = problem.y
     target = problem.target
     match attack, norm:
         case "noise", "linf":
