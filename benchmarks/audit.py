@@ -148,7 +148,7 @@ def compare_minimal(everything: Subjects, images: int) -> None:
             x_adv, _, seconds = measured(model, partial(attack, model, x, y))
             sizes = advlab.evaluate(model, x, y, x_adv.detach()).size(norm)
             row(
-                name, norm, entrant, f"{median(sizes):.4g}", f"{sizes.mean():.4g}", f"{seconds:.1f}"
+                name, norm, entrant, f"{median(sizes):.4g}", f"{sizes.mean():.4g}", f"{seconds:.2f}"
             )
 
 
