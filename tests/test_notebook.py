@@ -47,7 +47,8 @@ def test_the_tour_runs_to_its_end_with_pictures_and_no_warning(kernel):
     sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     for source in sources:
         text, pictures = kernel(source)
-        assert "Warning" not in text
+        # In torch 2.2 an optimiser imports tqdm, which asks for Jupyter's widgets.
+        assert "Warning" not in text.replace("TqdmWarning: IProgress", "")
         assert ("Notice:" in text) == ("script.run(" in source)
         if "advlab.show(" in source:
             assert pictures and "+----" not in text
