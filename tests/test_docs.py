@@ -22,6 +22,7 @@ def examples(page):
     return [block for block in blocks if not block.startswith("# needs a download")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
 def test_examples_run(page, python, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(examples(page)), encoding="utf-8")
@@ -68,6 +69,7 @@ def lay_out_a_users_folder(folder):
         Image.new("RGB", (8, 8), (100, 100, 100)).save(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", sorted({c for page in PAGES for c in commands(page)}))
 def test_shell_examples_run(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
