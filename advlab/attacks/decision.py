@@ -13,13 +13,13 @@ from itertools import count, islice
 import torch
 from torch import Tensor
 
+from advlab.algorithms.pgd import step_l2
 from advlab.attacks.tiles import tiled_noise
 from advlab.attacks.walk import Walk
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Count, LinfOrL2, Seed, Start, Target
 from advlab.core.oracle import Oracle, probe_groups
-from advlab.core.rows import unit
 from advlab.core.seeds import Random
 
 PROPOSALS = 4  # that the Boundary attack asks about at once
@@ -116,7 +116,7 @@ def hop_skip_jump(
         u = torch.cat(list(islice(noise, probes // 10)))
         g = boundary_normal(walk, point, radius, u)
 
-        direction = unit(g) if norm == "l2" else g.sign()
+        direction = step_l2(g) if norm == "l2" else g.sign()
         jump = direction * walk.distance(point) / math.sqrt(t)
         far = point
         looking = torch.ones_like(walk.rows, dtype=torch.bool)

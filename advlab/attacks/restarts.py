@@ -24,7 +24,7 @@ def restarted_until_fooled(body: Body) -> Body:
             return body(model, x, y, **options)
         goal = Goal.of(model, y, options["target"])
         best = Best(x)
-        todo = torch.arange(len(x), device=x.device)
+        todo = goal.rows
         for restart in range(options["restarts"]):
             own = options_for(todo, options)
             if restart > 0:

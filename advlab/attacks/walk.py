@@ -7,11 +7,12 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from advlab.algorithms.pgd import step_l2
 from advlab.attacks.projection import project_and_clip
 from advlab.attacks.tiles import tiled_noise
 from advlab.core.goal import Goal
 from advlab.core.oracle import Oracle, selected
-from advlab.core.rows import size, unit
+from advlab.core.rows import size
 from advlab.core.seeds import Random
 
 LAST_HALVINGS = 12
@@ -69,7 +70,7 @@ class Walk:
         """
         shares = torch.linspace(0.8, 0.99, GUESSES).to(self.x).view(-1, 1, 1)
         for u in directions:
-            u = unit(u) if self.norm == "l2" else u.sign()
+            u = step_l2(u) if self.norm == "l2" else u.sign()
             guesses = self.x + shares * self.distance(self.closest) * u[:, None]
             self.closest, _ = self.first_fooled(guesses.clamp_(0, 1), self.closest)
 
@@ -128,7 +129,7 @@ class Walk:
         self.reserve = 0
         delta = self.closest - self.x
         further = max(1e-3, 8 * self.oracle.precision)
-        safe = (self.closest + further * delta + 2e-5 * unit(delta)).clamp(0, 1)
+        safe = (self.closest + further * delta + 2e-5 * step_l2(delta)).clamp(0, 1)
         x_adv = safe.where(self.fooled(safe)[:, None], self.closest)
         return self.clean.index_copy(0, self.rows, x_adv)
 

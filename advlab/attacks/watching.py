@@ -66,7 +66,7 @@ class UntilFooled:
         self.model = model
         self.goal = goal  # of the images `todo`
         self.found = x.clone()
-        self.todo = torch.arange(len(x), device=x.device)
+        self.todo = goal.rows
         self.logits: Tensor | None = None
 
     def __call__(self, x: Tensor) -> Tensor:

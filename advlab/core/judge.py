@@ -164,15 +164,11 @@ def require_within_budget(x: Tensor, x_adv: Tensor, eps: float | Tensor, norm: s
 
 
 @safe_from_ctrl_c
-def logits_of(
-    model: Model, x: Tensor, like: Tensor | None = None, **labels: Tensor | None
-) -> Tensor:
-    """The logits (N, classes) of any model, in eval mode. `like` are the clean inputs."""
+def logits_of(model: Model, x: Tensor) -> Tensor:
+    """The logits (N, classes) of any model, in eval mode."""
     if len(x) == 0:
         return x.new_zeros(0, 2)
-    with adapted(
-        model, x if like is None else like, gradients=False, seed=None, **labels
-    ) as adapter:
+    with adapted(model, x, gradients=False) as adapter:
         logits = adapter.logits(x)
     if logits.isnan().any():
         raise ValueError("model returned NaN for an input; it must return finite logits")

@@ -37,14 +37,6 @@ def per_row(value: Any, x: Tensor) -> Any:
     return value
 
 
-def unit(v: Tensor) -> Tensor:
-    """Each row scaled to L2 length 1; a zero row stays zero."""
-    tiny = torch.finfo(v.dtype).tiny
-    # Squares of a saturated softmax's gradient underflow, so rescale before measuring.
-    v = v / per_row(size(v, "linf").clamp_min(tiny), v)
-    return v / per_row(size(v, "l2").clamp_min(tiny), v)
-
-
 def largest(values: Tensor, counts: Tensor) -> Tensor:
     """A mask of the counts[i] largest values in each row i of a matrix."""
     places = values.topk(int(counts.max())).indices

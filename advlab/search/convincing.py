@@ -7,12 +7,13 @@ import math
 import torch
 from torch import Tensor
 
+from advlab.algorithms.pgd import step_l2
 from advlab.attacks.projection import project_and_clip, uphill
 from advlab.core.adapter import Adapter, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Amounts, Target
-from advlab.core.rows import Best, unit
+from advlab.core.rows import Best
 from advlab.search.leads import log_odds
 from advlab.search.precision import quickened
 
@@ -47,7 +48,7 @@ def convincing(
         if (best.scores <= -SURE).all():
             break
 
-        momentum = MOMENTUM * momentum + unit(input_gradient(odds, saved))
+        momentum = MOMENTUM * momentum + step_l2(input_gradient(odds, saved))
         alpha = eps * STRIDE * (1 - step / STEPS)
         point = project_and_clip(uphill(point, momentum, alpha, "linf"), x, eps, "linf")
     return best.points

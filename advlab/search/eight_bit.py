@@ -82,7 +82,7 @@ def rounding_to_8bit(
 
     result = x.clone()
     wanted = grid.given.clone()
-    todo = torch.arange(len(x), device=x.device)
+    todo = goal.rows
     for step in range(STEPS):
         levels = grid[todo].nearest(wanted[todo])
         logits = model.logits(levels / WHITE)

@@ -113,7 +113,7 @@ class _Search:
         runs = [self.follow(self.x, first_look, rival=rival) for rival in rivals]
 
         radii, order = torch.stack([run.radius for run in runs]).sort(0)
-        everyone = torch.arange(len(self.x), device=self.x.device)
+        everyone = self.goal.rows
         points = torch.stack([run.point for run in runs])[order, everyone]
         rivals = rivals[order, everyone]
         if steps < FEW_STEPS:

@@ -28,7 +28,7 @@ def fewest_pixels(model: Model, x: Tensor, goal: Goal, steps: int) -> Tensor:
     points = x.clone()
     total = torch.zeros_like(x)  # G
     k = x.new_full((len(x),), 0.1 * pixels)
-    todo = torch.arange(len(x), device=x.device)
+    todo = goal.rows
     for step in range(-DENSE_STEPS, steps + 1):
         point = points[todo]
         clean = x[todo]

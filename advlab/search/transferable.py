@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from advlab.algorithms.pgd import step_l2
 from advlab.attacks.projection import project_and_clip, uphill
 from advlab.core.adapter import Model, adapted, input_gradient
 from advlab.core.contract import attack
 from advlab.core.goal import Goal
 from advlab.core.options import Amounts, Seed, Target, Whole
-from advlab.core.rows import unit
 from advlab.core.seeds import Random
 from advlab.search.leads import log_odds
 from advlab.search.precision import quickened
@@ -93,7 +93,7 @@ def transfer(
         x_adv = x
         momentum = torch.zeros_like(x)
         for _ in range(steps):
-            momentum = MOMENTUM * momentum + unit(_gradient(surrogates, x_adv, goal, random))
+            momentum = MOMENTUM * momentum + step_l2(_gradient(surrogates, x_adv, goal, random))
             x_adv = uphill(x_adv, momentum, eps * max(STRIDE, 1 / steps), "linf")
             x_adv = project_and_clip(x_adv, x, eps, "linf")
     return x_adv

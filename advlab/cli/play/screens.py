@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 import advlab
 from advlab import text
+from advlab.algorithms.pgd import step_l2
 from advlab.core import checks
-from advlab.core.rows import per_row, size, unit
+from advlab.core.rows import per_row, size
 from advlab.core.seeds import Random, derive
 from advlab.course import digits, reviews, sources
 from advlab.demos import OwnAttack
@@ -208,7 +209,7 @@ def slice_axes(first_step: Tensor, delta: Tensor, norm: str) -> Tensor:
     if norm == "linf":
         begun = delta * (first_step * delta > 0)
     else:
-        begun = unit(first_step[None])[0] * (unit(first_step[None]) * delta).sum()
+        begun = step_l2(first_step[None])[0] * (step_l2(first_step[None]) * delta).sum()
     parts = torch.stack([begun, delta - begun])
     return parts / per_row(size(parts, norm).clamp_min(1e-6), parts)
 
